@@ -1,0 +1,96 @@
+version: "2"
+
+run:
+  build-tags: [chaos]
+  allow-serial-runners: true
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - containedctx
+    - copyloopvar
+    - depguard
+    - errorlint
+    - gosec
+    - intrange
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - rowserrcheck
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+  settings:
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+      allow-unused: true
+    gosec:
+      # Width conversions, and paths and commands that the caller supplies on purpose.
+      excludes: [G115, G204, G304, G702, G703]
+    depguard:
+      rules:
+        leaves:
+          files: ["**/handler/*.go", "**/transports/*.go", "!$test"]
+          list-mode: strict
+          allow: [$gostd]
+        transports:
+          files: ["**/transports/rabbitmq/**", "**/transports/kafka/**", "**/transports/memory/**", "!$test"]
+          list-mode: lax
+          deny:
+            - { pkg: github.com/lanebus/lanebus/bus, desc: a transport knows only the contract }
+            - { pkg: github.com/lanebus/lanebus/handler, desc: a transport knows only the contract }
+            - { pkg: github.com/lanebus/lanebus/outbox, desc: a transport knows only the contract }
+            - { pkg: github.com/lanebus/lanebus/idempotency, desc: a transport knows only the contract }
+        bus:
+          files: ["**/bus/*.go", "**/bus/internal/**", "!$test"]
+          list-mode: strict
+          allow:
+            - $gostd
+            - github.com/lanebus/lanebus/bus/internal
+            - github.com/lanebus/lanebus/handler$
+            - github.com/lanebus/lanebus/internal
+            - github.com/lanebus/lanebus/transports$
+        idempotency:
+          files: ["**/idempotency/**", "!$test"]
+          list-mode: lax
+          deny:
+            - { pkg: github.com/lanebus/lanebus/bus, desc: idempotency needs only handler }
+            - { pkg: github.com/lanebus/lanebus/outbox, desc: idempotency needs only handler }
+            - { pkg: github.com/lanebus/lanebus/transports, desc: idempotency needs only handler }
+        no-named-transport:
+          files: ["**/outbox/**", "**/middleware/**", "**/telemetry/**", "**/events/**", "**/bus/config/**", "**/bus/admin/**", "!**/integration/**", "!**/cmd/**", "!$test"]
+          list-mode: lax
+          deny:
+            - { pkg: github.com/lanebus/lanebus/transports/, desc: the program chooses its transports }
+        sarama:
+          files: ["$all", "!**/transports/kafka/**", "!**/integration/**", "!$test"]
+          list-mode: lax
+          deny:
+            - { pkg: github.com/IBM/sarama, desc: only the Kafka transport links its client }
+        amqp:
+          files: ["$all", "!**/transports/rabbitmq/**", "!**/integration/**", "!$test"]
+          list-mode: lax
+          deny:
+            - { pkg: github.com/rabbitmq/amqp091-go, desc: only the RabbitMQ transport links its client }
+        database-drivers:
+          files: ["$all", "!**/pgx*/**", "!**/examples/**", "!**/cmd/**", "!**/integration/**", "!**/*test/**", "!$test"]
+          list-mode: lax
+          deny:
+            - { pkg: github.com/jackc/pgx, desc: only the pgx packages link it }
+            - { pkg: modernc.org/sqlite, desc: the program chooses its driver }
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      # Tests and the launcher use seeded randomness and throwaway credentials.
+      - path: (_test\.go|^integration/)
+        linters: [gosec]
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

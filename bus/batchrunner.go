@@ -1,0 +1,225 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/lanebus/lanebus/bus/internal/lanes"
+	"github.com/lanebus/lanebus/handler"
+)
+
+// errHeld is what middleware sees for a message that was left undone because
+// an earlier one of its key failed. It is not counted against the message.
+var errHeld = handler.Unavailable(errors.New("held behind an earlier message of its key"))
+
+// batchRunner makes one attempt at a batch.
+//
+// Middleware wraps single messages, so the messages' chains are nested: the
+// innermost step of each adds its message to the batch and enters the next
+// message's chain, and the last one calls the handler. On the way back out each
+// chain gets its own message's result.
+type batchRunner[T any] struct {
+	*subscription
+	codec  Codec[T]
+	handle handler.BatchFunc[T]
+	admit  handler.Raw // the middleware around join
+}
+
+// batchAttempt is the state of one job.
+type batchAttempt[T any] struct {
+	*batchRunner[T]
+	job      *lanes.Job
+	seats    []seat[T]
+	entered  int         // how many items have been screened
+	stuck    *lanes.Item // the latest item that holds up the rest of its lane
+	accepted []*seat[T]
+}
+
+// seat is one message's part in a batch.
+type seat[T any] struct {
+	attempt *batchAttempt[T]
+	item    *lanes.Item
+	message handler.Message[T]
+	joined  bool
+	result  error // the handler's
+	judged  error // what the middleware made of it
+	pending bool  // it entered its middleware, so judged counts
+}
+
+type seatKey struct{}
+
+func (r *batchRunner[T]) Run(job *lanes.Job) {
+	a := &batchAttempt[T]{batchRunner: r, job: job, seats: make([]seat[T], len(job.Items))}
+	apart(a.proceed)
+
+	var stuck *lanes.Item
+	for i := range a.seats {
+		s, it := &a.seats[i], job.Items[i]
+		if stuck != nil && it.SameLane(stuck) {
+			continue
+		}
+		if s.pending && !errors.Is(s.judged, errHeld) {
+			job.Results[i] = r.judge(it, s.judged)
+		}
+		if !job.Results[i].Verdict.Finishes() {
+			stuck = it
+		}
+	}
+}
+
+// Exited is not reached, because Run keeps users' code on goroutines of its own.
+func (r *batchRunner[T]) Exited(*lanes.Job) {}
+
+// apart runs f where a [runtime.Goexit] ends f alone.
+func apart(f func()) {
+	var done sync.WaitGroup
+	done.Go(f)
+	done.Wait()
+}
+
+// proceed enters the chains of the remaining messages, and then calls the handler.
+func (a *batchAttempt[T]) proceed() {
+	for a.entered < len(a.seats) {
+		i := a.entered
+		a.entered++
+		it := a.job.Items[i]
+		if a.stuck != nil && it.SameLane(a.stuck) {
+			continue
+		}
+		var raw handler.Message[[]byte]
+		if result, decided := a.screen(it, &raw); decided {
+			if a.job.Results[i] = result; !result.Verdict.Finishes() {
+				a.stuck = it
+			}
+			continue
+		}
+		s := &a.seats[i]
+		*s = seat[T]{attempt: a, item: it, pending: true, judged: errGoexit}
+		if s.judged = a.enter(s, &raw); s.joined {
+			return
+		}
+		if holdsLane(s.judged) {
+			a.stuck = it
+		}
+	}
+	a.isolate(a.accepted)
+}
+
+func holdsLane(err error) bool {
+	outcome, _ := handler.OutcomeOf(err)
+	return outcome != handler.OutcomeDone && outcome != handler.OutcomeIgnored
+}
+
+func (a *batchAttempt[T]) enter(s *seat[T], raw *handler.Message[[]byte]) (err error) {
+	defer a.recoverInto(&err)
+	return a.admit(context.WithValue(withCause(s.item.Context(), &raw.Meta), seatKey{}, s), *raw)
+}
+
+// join is the innermost step of one message's chain.
+func (r *batchRunner[T]) join(ctx context.Context, raw handler.Message[[]byte]) (err error) {
+	s, ok := ctx.Value(seatKey{}).(*seat[T])
+	switch {
+	case !ok:
+		return errors.New("bus: middleware around a batch handler must pass on a context derived from its own")
+	case s.joined:
+		// Middleware that retries by itself would run this message after later
+		// ones of its key. The bus's own retry keeps their order.
+		return s.result
+	}
+	if s.message, err = decode(r.codec, &raw); err != nil {
+		return err
+	}
+	s.joined, s.result = true, errHeld
+	s.attempt.accepted = append(s.attempt.accepted, s)
+	s.attempt.proceed()
+	return s.result
+}
+
+// isolate calls the handler, halving a batch that fails as a whole, and sets
+// each seat's result. It returns the last seat if its lane is held up.
+func (a *batchAttempt[T]) isolate(seats []*seat[T]) (stuck *seat[T]) {
+	if len(seats) == 0 {
+		return nil
+	}
+	if anyCancelled(seats) {
+		return seats[len(seats)-1]
+	}
+	err := a.call(seats)
+	partial, isPartial := errors.AsType[handler.BatchError](err)
+	if isPartial && !indexesFit(partial, len(seats)) {
+		err, isPartial = fmt.Errorf("the handler's BatchError has an index outside its batch of %d", len(seats)), false
+	}
+	if outcome, _ := handler.OutcomeOf(err); isPartial || len(seats) == 1 || !holdsLane(err) || outcome == handler.OutcomeUnavailable {
+		for i, s := range seats {
+			if stuck != nil && s.item.SameLane(stuck.item) {
+				continue
+			}
+			if s.result, stuck = err, nil; isPartial {
+				s.result = partial[i]
+			}
+			if holdsLane(s.result) {
+				stuck = s
+			}
+		}
+		return stuck
+	}
+
+	first, second := seats[:len(seats)/2], seats[len(seats)/2:]
+	stuck = a.isolate(first)
+	for stuck != nil && len(second) > 0 && second[0].item.SameLane(stuck.item) {
+		second = second[1:]
+	}
+	if len(second) == 0 {
+		return stuck
+	}
+	return a.isolate(second)
+}
+
+func anyCancelled[T any](seats []*seat[T]) bool {
+	for _, s := range seats {
+		if s.item.Context().Err() != nil {
+			return true
+		}
+	}
+	return false
+}
+
+func indexesFit(partial handler.BatchError, n int) bool {
+	for i := range partial {
+		if i < 0 || i >= n {
+			return false
+		}
+	}
+	return true
+}
+
+// call runs the handler with a context that ends if any of the batch's
+// partitions is lost.
+func (a *batchAttempt[T]) call(seats []*seat[T]) error {
+	ctx, cancel := context.WithCancelCause(seats[0].item.Context())
+	defer cancel(nil)
+	messages := make([]handler.Message[T], len(seats))
+	watched := map[context.Context]bool{seats[0].item.Context(): true}
+	for i, s := range seats {
+		messages[i] = s.message
+		if owner := s.item.Context(); !watched[owner] {
+			watched[owner] = true
+			defer context.AfterFunc(owner, func() { cancel(context.Cause(owner)) })()
+		}
+	}
+	timed, stop := a.withTimeout(ctx)
+	defer stop()
+
+	err := errGoexit
+	apart(func() {
+		defer a.recoverInto(&err)
+		err = a.handle(timed, messages)
+	})
+	if err != nil && ctx.Err() != nil {
+		// One lost partition must not cost the others' messages an attempt.
+		return errHeld
+	}
+	return err
+}

@@ -1,0 +1,51 @@
+package bus
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/lanebus/lanebus/handler"
+)
+
+// cause is a handler's context. It remembers the message being handled, for
+// whatever is published with it.
+type cause struct {
+	context.Context //nolint:containedctx // it is a context
+	id, correlation string
+}
+
+type causeKey struct{}
+
+func withCause(ctx context.Context, meta *handler.Meta) context.Context {
+	return &cause{Context: ctx, id: meta.ID, correlation: cmp.Or(meta.CorrelationID, meta.ID)}
+}
+
+func (c *cause) Value(key any) any {
+	if key == (causeKey{}) {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+// causeIn returns nil outside a handler.
+func causeIn(ctx context.Context) *cause {
+	c, _ := ctx.Value(causeKey{}).(*cause)
+	return c
+}
+
+// passTo fills in what the publisher left empty. It leaves out a foreign ID so
+// long that it could make every publish of the handler break the header limit.
+func (c *cause) passTo(meta *handler.Meta) {
+	if meta.CorrelationID == "" {
+		meta.CorrelationID = meta.Headers[headerWatermillCorrelation]
+	}
+	if c == nil {
+		return
+	}
+	if meta.CorrelationID == "" && len(c.correlation) <= maxAttributeBytes {
+		meta.CorrelationID = c.correlation
+	}
+	if meta.CausationID == "" && len(c.id) <= maxAttributeBytes {
+		meta.CausationID = c.id
+	}
+}

@@ -1,0 +1,176 @@
+package bus
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/transports"
+)
+
+// The CloudEvents attributes that have a field in [handler.Meta].
+const (
+	headerID          = transports.EventPrefix + "id"
+	headerType        = transports.EventPrefix + "type"
+	headerSource      = transports.EventPrefix + "source"
+	headerTime        = transports.EventPrefix + "time"
+	headerKey         = transports.EventPrefix + "partitionkey"
+	headerContentType = transports.EventPrefix + "datacontenttype"
+	headerVersion     = transports.EventPrefix + "schemaversion"
+	headerCorrelation = transports.EventPrefix + "correlationid"
+	headerCausation   = transports.EventPrefix + "causationid"
+
+	headerWatermillCorrelation = "correlation_id"
+
+	// oldPrefixAMQP is what the AMQP binding used before JMS forced the underscore.
+	oldPrefixAMQP = "cloudEvents:"
+
+	maxAttributeBytes = 1024
+
+	// unreadableVersion stands for a schema version that is not a number.
+	unreadableVersion = -1
+)
+
+// sealEnvelope returns meta's headers, which it may change, with its other
+// fields added. A message with a Type becomes a CloudEvent in binary mode.
+func sealEnvelope(meta *handler.Meta) map[string]string {
+	headers := meta.Headers
+	set := func(name, value string) {
+		if value == "" {
+			return
+		}
+		if headers == nil {
+			headers = map[string]string{}
+		}
+		headers[name] = value
+	}
+	if meta.Type != "" {
+		set(transports.HeaderEventSpec, "1.0")
+		set(headerID, meta.ID)
+		set(headerType, meta.Type)
+		set(headerSource, meta.Source)
+		set(headerTime, meta.Time.UTC().Format(time.RFC3339Nano))
+		set(headerKey, meta.Key)
+		meta.SchemaVersion = cmp.Or(meta.SchemaVersion, 1)
+	}
+	if meta.SchemaVersion > 0 {
+		set(headerVersion, strconv.Itoa(meta.SchemaVersion))
+	}
+	set(transports.HeaderContentType, meta.ContentType)
+	set(headerCorrelation, meta.CorrelationID)
+	set(headerWatermillCorrelation, meta.CorrelationID)
+	set(headerCausation, meta.CausationID)
+	return headers
+}
+
+// withSource gives a source to the events that lack one, in a copy. It happens
+// this late because an outbox row is written without a bus.
+func withSource(msgs []transports.Message, source string) []transports.Message {
+	copied := false
+	for i := range msgs {
+		headers := msgs[i].Headers
+		if headers[transports.HeaderEventSpec] == "" || headers[headerSource] != "" {
+			continue
+		}
+		if !copied {
+			msgs, copied = slices.Clone(msgs), true
+		}
+		msgs[i].Headers = maps.Clone(headers)
+		msgs[i].Headers[headerSource] = cmp.Or(source, "/"+msgs[i].Topic)
+	}
+	return msgs
+}
+
+// Unpack returns a wire message as middleware sees it, with its CloudEvents
+// envelope, binary or structured, moved into the Meta. It is for tools and
+// publish-side middleware. The error says that a structured envelope is broken.
+func Unpack(wire transports.Message) (handler.Message[[]byte], error) {
+	var m handler.Message[[]byte]
+	err := unpack(&wire, &m)
+	return m, err
+}
+
+func unpack(wire *transports.Message, m *handler.Message[[]byte]) error {
+	m.ID, m.Topic, m.Key, m.Time, m.Tombstone, m.Data = wire.ID, wire.Topic, wire.Key, wire.Time, wire.Tombstone, wire.Body
+	if len(wire.Headers) == 0 {
+		return nil
+	}
+	m.Headers = normalized(wire.Headers)
+	if isStructured(m.Headers[transports.HeaderContentType]) && !m.Tombstone {
+		if err := unpackStructured(m); err != nil {
+			return err
+		}
+	}
+	liftAttributes(&m.Meta)
+	return nil
+}
+
+// normalized returns a copy of headers with one spelling of an event's attributes.
+func normalized(headers map[string]string) map[string]string {
+	for _, prefix := range [...]string{transports.EventPrefixAMQP, oldPrefixAMQP} {
+		if _, ok := headers[prefix+"specversion"]; !ok {
+			continue
+		}
+		renamed := make(map[string]string, len(headers))
+		for name, value := range headers {
+			if attribute, ok := strings.CutPrefix(name, prefix); ok {
+				name = transports.EventPrefix + attribute
+			}
+			renamed[name] = value
+		}
+		return renamed
+	}
+	return maps.Clone(headers)
+}
+
+// liftAttributes moves attributes out of the headers, so that a handler which
+// forwards its headers does not forward this message's identity with them.
+func liftAttributes(meta *handler.Meta) {
+	headers := meta.Headers
+	lift := func(name string) string {
+		value := headers[name]
+		delete(headers, name)
+		return value
+	}
+	meta.ContentType = headers[transports.HeaderContentType]
+	meta.CorrelationID = cmp.Or(lift(headerCorrelation), headers[headerWatermillCorrelation])
+	meta.CausationID = lift(headerCausation)
+	if text, ok := headers[headerVersion]; ok {
+		meta.SchemaVersion = unreadableVersion
+		if version, err := strconv.Atoi(text); err == nil && version >= 0 {
+			meta.SchemaVersion = version
+			delete(headers, headerVersion)
+		}
+	}
+	if lift(transports.HeaderEventSpec) != "" {
+		meta.ID = cmp.Or(lift(headerID), meta.ID)
+		meta.Key = cmp.Or(meta.Key, lift(headerKey))
+		meta.Type, meta.Source = lift(headerType), lift(headerSource)
+		meta.ContentType = cmp.Or(lift(transports.HeaderContentType), lift(headerContentType))
+		if at, err := time.Parse(time.RFC3339Nano, lift(headerTime)); err == nil {
+			meta.Time = at
+		}
+	}
+	if len(headers) == 0 {
+		meta.Headers = nil
+	}
+}
+
+// laneKey is the key that the handler will see. Another client's event may
+// have it in the envelope only.
+func laneKey(d *transports.Delivery) string {
+	if d.Key != "" || len(d.Headers) == 0 {
+		return d.Key
+	}
+	for name, value := range d.Headers {
+		if strings.HasSuffix(name, "partitionkey") || name == transports.HeaderContentType && isStructured(value) {
+			m, _ := Unpack(d.Message) // a broken envelope has no key, and is dead-lettered later
+			return m.Key
+		}
+	}
+	return ""
+}

@@ -1,0 +1,99 @@
+// Package lanes schedules one subscription's messages: one queue per key, a
+// bounded pool of listeners, and a bounded window per owned partition.
+//
+// Lanes belong to the subscription and not to a partition's ownership. So a
+// handler that outlives a lost ownership still blocks its key, and the
+// redelivery cannot start beside it.
+package lanes
+
+import (
+	"context"
+	"time"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+// Verdict is what a listener made of one message.
+type Verdict int
+
+// The verdicts from Handled on finish the message.
+const (
+	// Held means that the message was not tried, and keeps its place.
+	Held Verdict = iota
+	// Retry uses an attempt.
+	Retry
+	// Unavailable uses none.
+	Unavailable
+	// Unburied means that the dead letter was not confirmed.
+	Unburied
+
+	Handled
+	Expired
+	Ignored
+	Tombstone
+	DeadLettered
+
+	verdicts
+)
+
+// Finishes reports whether the message may be acknowledged.
+func (v Verdict) Finishes() bool { return v >= Handled }
+
+// Result is a verdict, with the delay and the cause of one that does not finish.
+type Result struct {
+	Verdict Verdict
+	Delay   time.Duration
+	Err     error
+
+	// Doom, with Unburied, is what the dead letter must say.
+	Doom *Doom
+}
+
+// Doom is why a message is to be dead-lettered.
+type Doom struct {
+	Cause    error
+	Attempts int
+}
+
+// Item is an unfinished message. A [Runner] reads it and does not change it.
+type Item struct {
+	transports.Delivery
+
+	Attempts int   // used so far
+	Setbacks int   // failures in a row that used no attempt
+	Doom     *Doom // set once only the dead letter is left to do
+
+	window     *Window
+	prev, next *Item // in the window, by position
+	lane       *lane // nil once the item has left its lane
+	behind     *Item // in the lane
+	arrived    time.Time
+	size       int
+	running    bool
+}
+
+// Context ends when the item's ownership is lost or its drain times out.
+func (it *Item) Context() context.Context { return it.window.ctx }
+
+// Partition returns the partition that delivered the item.
+func (it *Item) Partition() int { return it.window.partition }
+
+// SameLane reports whether two running items must keep their order.
+func (it *Item) SameLane(other *Item) bool { return it.lane == other.lane }
+
+// Job is what one listener works on. Items of one lane are adjacent and in order.
+type Job struct {
+	Items []*Item
+
+	// Results has one entry per item, Held until the runner sets it. After an
+	// item that is not finished, the rest of its lane is held whatever they say.
+	Results []Result
+}
+
+// Runner does the work of a job.
+type Runner interface {
+	Run(job *Job)
+
+	// Exited gives the results of a job whose Run called [runtime.Goexit].
+	Exited(job *Job)
+}

@@ -1,0 +1,90 @@
+package lanes
+
+import "time"
+
+type laneState uint8
+
+const (
+	laneReady   laneState = iota // in the ready queue
+	laneRunning                  // a listener has its first items
+	laneWaiting                  // its timer will make it ready
+)
+
+// lane is the queue of one key, or of one message with no key.
+type lane struct {
+	key        string
+	head, tail *Item
+	size       int
+	state      laneState
+	started    time.Time // of the running attempt, if attempts are timed
+	setback    Result    // why the head last failed
+	timer      *time.Timer
+	next       *lane // in the ready queue or the free list
+}
+
+func (l *lane) push(it *Item) {
+	it.lane = l
+	if l.tail == nil {
+		l.head = it
+	} else {
+		l.tail.behind = it
+	}
+	l.tail = it
+	l.size++
+}
+
+func (l *lane) pop() {
+	it := l.head
+	l.head, it.behind, it.lane = it.behind, nil, nil
+	if l.head == nil {
+		l.tail = nil
+	}
+	l.size--
+	l.setback = Result{}
+}
+
+// dropIdle removes the items of windows that start nothing more, except those
+// that are running, and returns how many it removed.
+func (l *lane) dropIdle() int {
+	first, before := l.head, l.size
+	l.head, l.tail, l.size = nil, nil, 0
+	for it := first; it != nil; {
+		behind := it.behind
+		it.behind, it.lane = nil, nil
+		if it.running || it.window.state == windowActive {
+			l.push(it)
+		}
+		it = behind
+	}
+	if l.head != first {
+		l.setback = Result{}
+	}
+	return before - l.size
+}
+
+// readyQueue holds the lanes that a listener may take, first come first served.
+type readyQueue struct {
+	head, tail *lane
+	items      int // in all of its lanes
+}
+
+func (q *readyQueue) push(l *lane) {
+	l.state = laneReady
+	if q.tail == nil {
+		q.head = l
+	} else {
+		q.tail.next = l
+	}
+	q.tail = l
+	q.items += l.size
+}
+
+func (q *readyQueue) pop() *lane {
+	l := q.head
+	q.head, l.next = l.next, nil
+	if q.head == nil {
+		q.tail = nil
+	}
+	q.items -= l.size
+	return l
+}

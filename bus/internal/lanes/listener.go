@@ -1,0 +1,176 @@
+package lanes
+
+import "time"
+
+// wakeListener sends one listener to the ready queue. That one wakes the next
+// if work is left, so a burst costs a wake-up only while it has use for one.
+func (s *Scheduler) wakeListener() {
+	if s.waking || s.ready.head == nil {
+		return
+	}
+	switch {
+	case s.idle > 0:
+		s.waking = true
+		s.work.Signal()
+	case s.listeners < s.cfg.Listeners && !s.stopped:
+		s.waking = true
+		s.listeners++
+		go s.listen(new(Job))
+	}
+}
+
+func (s *Scheduler) listen(job *Job) {
+	defer func() {
+		if len(job.Items) > 0 {
+			s.cfg.Runner.Exited(job)
+			go s.listen(job)
+		}
+	}()
+	for s.nextJob(job) {
+		s.cfg.Runner.Run(job)
+	}
+}
+
+// nextJob records the job's results and refills it, under one lock. It reports
+// false when the listener should leave.
+func (s *Scheduler) nextJob(job *Job) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(job.Items) == 0 {
+		s.waking = false
+	}
+	s.complete(job)
+	for !s.take(job) {
+		if s.stopped {
+			s.listeners--
+			s.noteIfAllGone()
+			return false
+		}
+		s.idle++
+		s.work.Wait()
+		s.idle--
+		s.waking = false
+	}
+	s.wakeListener()
+	return true
+}
+
+func (s *Scheduler) take(job *Job) bool {
+	for s.ready.head != nil && s.ready.head.head == nil {
+		s.retire(s.ready.pop())
+	}
+	if s.ready.head == nil || !s.batchDue() {
+		return false
+	}
+	for s.ready.head != nil && len(job.Items) < s.cfg.BatchSize {
+		l := s.ready.pop()
+		if l.head == nil {
+			s.retire(l)
+			continue
+		}
+		l.state = laneRunning
+		if s.cfg.AttemptTimeout > 0 {
+			l.started = time.Now()
+		}
+		for it := l.head; it != nil && len(job.Items) < s.cfg.BatchSize; it = it.behind {
+			it.running = true
+			it.window.running++
+			job.Items = append(job.Items, it)
+			job.Results = append(job.Results, Result{})
+		}
+	}
+	s.running++
+	return true
+}
+
+// batchDue reports whether a job should start now, and otherwise sets a timer
+// for when it should. A full window cannot add to the batch, so it never waits.
+func (s *Scheduler) batchDue() bool {
+	first := s.ready.head.head
+	if s.ready.items >= s.cfg.BatchSize || first.window.full() {
+		return true
+	}
+	wait := s.cfg.BatchWait - time.Since(first.arrived)
+	if wait <= 0 {
+		return true
+	}
+	if s.batchTimer == nil {
+		s.batchTimer = time.AfterFunc(wait, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.wakeListener()
+		})
+	} else {
+		s.batchTimer.Reset(wait)
+	}
+	return false
+}
+
+func (s *Scheduler) complete(job *Job) {
+	if len(job.Items) == 0 {
+		return
+	}
+	s.running--
+	for from := 0; from < len(job.Items); {
+		l, to := job.Items[from].lane, from+1
+		for to < len(job.Items) && job.Items[to].lane == l {
+			to++
+		}
+		s.completeLane(l, job.Items[from:to], job.Results[from:to])
+		from = to
+	}
+	clear(job.Items)
+	clear(job.Results)
+	job.Items, job.Results = job.Items[:0], job.Results[:0]
+}
+
+func (s *Scheduler) completeLane(l *lane, items []*Item, results []Result) {
+	var (
+		delay            time.Duration
+		blocked, leaving bool
+	)
+	for i, it := range items {
+		w, result := it.window, results[i]
+		it.running = false
+		w.running--
+		switch {
+		case blocked:
+		case w.state == windowClosed:
+			// The ownership is over, so its result is void.
+			blocked = true
+		case result.Verdict.Finishes():
+			s.counts[result.Verdict]++
+			l.pop()
+			w.finish(it)
+		default:
+			blocked = true
+			s.counts[result.Verdict]++
+			it.recordSetback(result)
+			if w.state == windowActive {
+				delay = result.Delay
+			}
+		}
+		if w.state != windowActive {
+			leaving = true
+			w.closeIfDrained()
+		}
+	}
+	if leaving {
+		l.dropIdle()
+	}
+	s.place(l, delay)
+}
+
+func (it *Item) recordSetback(result Result) {
+	switch result.Verdict {
+	case Held:
+		return
+	case Retry:
+		it.Attempts++
+		it.Setbacks = 0
+	default:
+		it.Setbacks++
+		it.Doom = result.Doom
+	}
+	it.lane.setback = result
+}

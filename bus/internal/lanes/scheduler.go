@@ -1,0 +1,191 @@
+package lanes
+
+import (
+	"sync"
+	"time"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+// Config sizes a [Scheduler].
+type Config struct {
+	Runner Runner
+
+	// KeyOf returns a delivery's lane; "" gives it one of its own.
+	KeyOf func(*transports.Delivery) string
+
+	Listeners int
+	Window    int // unfinished messages per partition
+	MaxBytes  int // unfinished bytes, shared evenly by the partitions
+
+	// A job takes up to BatchSize messages, and waits up to BatchWait to fill.
+	BatchSize int
+	BatchWait time.Duration
+
+	DrainTimeout time.Duration
+
+	// AttemptTimeout, if set, is the running time after which an attempt is
+	// reported as overdue.
+	AttemptTimeout time.Duration
+}
+
+// Scheduler runs the messages that its windows take.
+type Scheduler struct {
+	cfg Config
+
+	mu      sync.Mutex
+	lanes   map[string]*lane
+	ready   readyQueue
+	windows map[*Window]struct{}
+	counts  [verdicts]int64
+	stopped bool
+
+	work       sync.Cond
+	listeners  int
+	idle       int
+	waking     bool // a listener is on its way to the ready queue
+	running    int
+	batchTimer *time.Timer
+	gone       chan struct{} // closed when the last listener has left
+
+	freeItems *Item
+	freeLanes *lane
+}
+
+// New returns a scheduler with no windows. Listeners start as work arrives.
+func New(cfg Config) *Scheduler {
+	cfg.BatchSize = max(cfg.BatchSize, 1)
+	s := &Scheduler{cfg: cfg, lanes: map[string]*lane{}, windows: map[*Window]struct{}{}}
+	s.work.L = &s.mu
+	return s
+}
+
+// Stop revokes every window, present and future, and lets the listeners leave.
+// The channel closes when they all have.
+func (s *Scheduler) Stop() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped = true
+	for w := range s.windows {
+		w.revoke()
+	}
+	if s.batchTimer != nil {
+		s.batchTimer.Stop()
+	}
+	s.work.Broadcast()
+	if s.gone == nil {
+		s.gone = make(chan struct{})
+	}
+	gone := s.gone
+	s.noteIfAllGone()
+	return gone
+}
+
+// Resume undoes Stop for the windows opened from now on.
+func (s *Scheduler) Resume() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopped = false
+}
+
+// LoseAll loses every window that is still open.
+func (s *Scheduler) LoseAll() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for w := range s.windows {
+		w.close(ErrLost)
+	}
+}
+
+func (s *Scheduler) noteIfAllGone() {
+	if s.listeners == 0 && s.gone != nil {
+		close(s.gone)
+		s.gone = nil
+	}
+}
+
+func (s *Scheduler) enqueue(it *Item) {
+	key := s.cfg.KeyOf(&it.Delivery)
+	if key != "" {
+		if l := s.lanes[key]; l != nil {
+			l.push(it)
+			if l.state == laneReady {
+				s.ready.items++
+			}
+			return
+		}
+	}
+	l := s.freeLanes
+	if l == nil {
+		l = new(lane)
+	}
+	s.freeLanes, l.next, l.key = l.next, nil, key
+	if key != "" {
+		s.lanes[key] = l
+	}
+	l.push(it)
+	s.ready.push(l)
+}
+
+// place puts a lane that is in no queue where it belongs.
+func (s *Scheduler) place(l *lane, delay time.Duration) {
+	switch {
+	case l.head == nil:
+		s.retire(l)
+	case delay <= 0:
+		s.ready.push(l)
+	default:
+		l.state = laneWaiting
+		var timer *time.Timer
+		timer = time.AfterFunc(delay, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if l.timer == timer {
+				s.endWait(l)
+			}
+		})
+		l.timer = timer
+	}
+}
+
+func (s *Scheduler) endWait(l *lane) {
+	l.timer.Stop()
+	l.timer = nil
+	s.place(l, 0)
+	s.wakeListener()
+}
+
+func (s *Scheduler) retire(l *lane) {
+	if l.key != "" {
+		delete(s.lanes, l.key)
+	}
+	*l = lane{next: s.freeLanes}
+	s.freeLanes = l
+}
+
+// dropIdle takes out of a lane the items that will not start. An emptied lane
+// in the ready queue stays there until it reaches the front.
+func (s *Scheduler) dropIdle(l *lane) {
+	head := l.head
+	dropped := l.dropIdle()
+	switch {
+	case l.state == laneReady:
+		s.ready.items -= dropped
+	case l.state == laneWaiting && l.head != head:
+		s.endWait(l)
+	}
+}
+
+func (s *Scheduler) newItem() *Item {
+	it := s.freeItems
+	if it == nil {
+		return new(Item)
+	}
+	s.freeItems, it.next = it.next, nil
+	return it
+}
+
+func (s *Scheduler) recycle(it *Item) {
+	*it = Item{next: s.freeItems}
+	s.freeItems = it
+}

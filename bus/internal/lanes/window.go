@@ -1,0 +1,232 @@
+package lanes
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+// Causes with which a handler's context is cancelled.
+var (
+	ErrLost         = errors.New("bus: this member no longer owns the message's partition")
+	ErrDrainTimeout = errors.New("bus: the handler outlived the drain timeout")
+)
+
+const (
+	// signalDelay is how long a finished message waits for others to share one
+	// signal to the transport.
+	signalDelay = time.Millisecond
+
+	itemOverhead = 256
+)
+
+type windowState uint8
+
+const (
+	windowActive windowState = iota
+	windowRevoked
+	windowClosed
+)
+
+// Window implements [transports.Window]. The scheduler's mutex guards it.
+type Window struct {
+	s         *Scheduler
+	partition int
+	limit     int
+	ctx       context.Context //nolint:containedctx // lives exactly as long as the ownership
+	cancel    context.CancelCauseFunc
+	state     windowState
+
+	head, tail *Item // unfinished, by position
+	count      int
+	bytes      int
+	running    int
+	next       int64
+	finished   []int64
+	moved      time.Time // when it last took a message
+
+	changed     chan struct{}
+	unsignalled int
+	signalTimer *time.Timer
+	drained     chan struct{}
+	drainTimer  *time.Timer
+}
+
+// Own opens a window whose handlers get contexts derived from ctx.
+func (s *Scheduler) Own(ctx context.Context, partition, limit int) *Window {
+	if limit <= 0 || limit > s.cfg.Window {
+		limit = s.cfg.Window
+	}
+	w := &Window{s: s, partition: partition, limit: limit, changed: make(chan struct{}, 1), drained: make(chan struct{})}
+	w.ctx, w.cancel = context.WithCancelCause(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.windows[w] = struct{}{}
+	if s.stopped {
+		w.revoke()
+	}
+	return w
+}
+
+// full never holds for an empty window, so a message of any size gets in.
+func (w *Window) full() bool {
+	return w.count >= w.limit || w.count > 0 && w.bytes*len(w.s.windows) >= w.s.cfg.MaxBytes
+}
+
+// Offer implements [transports.Window].
+func (w *Window) Offer(deliveries []transports.Delivery) int {
+	now := time.Now()
+	s := w.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	taken := 0
+	for ; taken < len(deliveries) && w.state == windowActive && !w.full(); taken++ {
+		it := s.newItem()
+		it.Delivery, it.window, it.arrived = deliveries[taken], w, now
+		it.size = sizeOf(&it.Message)
+		if it.prev = w.tail; w.tail == nil {
+			w.head = it
+		} else {
+			w.tail.next = it
+		}
+		w.tail, w.next, w.moved = it, it.Position+1, now
+		w.count++
+		w.bytes += it.size
+		s.enqueue(it)
+	}
+	s.wakeListener()
+	return taken
+}
+
+func sizeOf(m *transports.Message) int {
+	size := itemOverhead + len(m.ID) + len(m.Key) + len(m.Body)
+	for name, value := range m.Headers {
+		size += len(name) + len(value)
+	}
+	return size
+}
+
+func (w *Window) finish(it *Item) {
+	if it.prev == nil {
+		w.head = it.next
+	} else {
+		it.prev.next = it.next
+	}
+	if it.next == nil {
+		w.tail = it.prev
+	} else {
+		it.next.prev = it.prev
+	}
+	w.count--
+	w.bytes -= it.size
+	w.finished = append(w.finished, it.Position)
+	w.s.recycle(it)
+
+	w.unsignalled++
+	switch {
+	case w.count == 0 || w.unsignalled*4 >= w.limit:
+		w.signal()
+	case w.unsignalled > 1:
+	case w.signalTimer == nil:
+		w.signalTimer = time.AfterFunc(signalDelay, func() {
+			w.s.mu.Lock()
+			defer w.s.mu.Unlock()
+			if w.unsignalled > 0 {
+				w.signal()
+			}
+		})
+	default:
+		w.signalTimer.Reset(signalDelay)
+	}
+}
+
+func (w *Window) signal() {
+	w.unsignalled = 0
+	select {
+	case w.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Changed implements [transports.Window].
+func (w *Window) Changed() <-chan struct{} { return w.changed }
+
+// Progress implements [transports.Window].
+func (w *Window) Progress(p *transports.Progress) {
+	w.s.mu.Lock()
+	defer w.s.mu.Unlock()
+	p.Finished = append(p.Finished[:0], w.finished...)
+	w.finished = w.finished[:0]
+	p.Unfinished = p.Unfinished[:0]
+	for it := w.head; it != nil; it = it.next {
+		p.Unfinished = append(p.Unfinished, it.Position)
+	}
+	p.Next = w.next
+}
+
+// Revoke implements [transports.Window].
+func (w *Window) Revoke() <-chan struct{} {
+	w.s.mu.Lock()
+	defer w.s.mu.Unlock()
+	w.revoke()
+	return w.drained
+}
+
+// Lose implements [transports.Window].
+func (w *Window) Lose() {
+	w.s.mu.Lock()
+	defer w.s.mu.Unlock()
+	w.close(ErrLost)
+}
+
+func (w *Window) revoke() {
+	if w.state != windowActive {
+		return
+	}
+	w.state = windowRevoked
+	w.leaveLanes()
+	if w.closeIfDrained(); w.state == windowClosed {
+		return
+	}
+	w.drainTimer = time.AfterFunc(w.s.cfg.DrainTimeout, func() {
+		w.s.mu.Lock()
+		defer w.s.mu.Unlock()
+		w.close(ErrDrainTimeout)
+	})
+}
+
+func (w *Window) closeIfDrained() {
+	if w.running == 0 {
+		w.close(context.Canceled)
+	}
+}
+
+func (w *Window) close(cause error) {
+	was := w.state
+	if was == windowClosed {
+		return
+	}
+	w.state = windowClosed
+	if was == windowActive {
+		w.leaveLanes()
+	}
+	for _, timer := range [...]*time.Timer{w.signalTimer, w.drainTimer} {
+		if timer != nil {
+			timer.Stop()
+		}
+	}
+	delete(w.s.windows, w)
+	w.cancel(cause)
+	close(w.drained)
+}
+
+// leaveLanes keeps the items in the window, where they count as unfinished.
+func (w *Window) leaveLanes() {
+	for it := w.head; it != nil; it = it.next {
+		if it.lane != nil && !it.running {
+			w.s.dropIdle(it.lane)
+		}
+	}
+}

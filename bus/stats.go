@@ -1,0 +1,94 @@
+package bus
+
+import (
+	"time"
+
+	"github.com/lanebus/lanebus/bus/internal/lanes"
+)
+
+const maxHeldKeys = 10
+
+// Stats is what one subscription has done in this process, and what it holds now.
+type Stats struct {
+	Topic, Subscription string
+	GroupID, Queue      string // as given in the options
+
+	// Each finished message is counted in one of these.
+	Handled, DeadLettered, Expired, Ignored, Tombstones int64
+
+	// Retried counts failed attempts that left the message to be tried again,
+	// and Unavailable those that used no attempt.
+	Retried, Unavailable int64
+
+	// Gaps counts the times that retention overtook the subscription, and
+	// Missed the positions lost, where the broker can tell.
+	Gaps, Missed int64
+
+	// InFlight counts messages received and not finished, and Running the
+	// handlers at work.
+	InFlight, Running int
+
+	// Partitions lists those that this member owns, in rising order.
+	Partitions []PartitionStats
+
+	// HeldKeys names up to ten keys, the one held up longest first.
+	HeldKeys []HeldKey
+}
+
+// PartitionStats describes one owned partition.
+type PartitionStats struct {
+	Partition int
+	InFlight  int
+
+	// Oldest is when the oldest unfinished message was published. It is zero if
+	// there is none, or its sender did not say.
+	Oldest time.Time
+}
+
+// HeldKey is a key with unfinished messages: a hot one, or a stuck one.
+type HeldKey struct {
+	Key       string
+	Partition int
+	Waiting   int // messages in its lane
+
+	// These describe its first message.
+	ID        string
+	HeldFor   time.Duration // since this process received it
+	Attempts  int           // failed so far
+	LastError string
+}
+
+// Stats reports on each subscription, in the order of subscribing. It asks the
+// broker nothing; package admin has the lag.
+func (b *Bus) Stats() []Stats {
+	var all []Stats
+	for _, s := range b.subscriptions() {
+		all = append(all, s.stats())
+	}
+	return all
+}
+
+func (s *subscription) stats() Stats {
+	snap := s.lanes.Snapshot()
+	stats := Stats{
+		Topic: s.spec.Topic, Subscription: s.spec.Name, GroupID: s.spec.GroupID, Queue: s.spec.Queue,
+		Handled: snap.Counts[lanes.Handled], DeadLettered: snap.Counts[lanes.DeadLettered],
+		Expired: snap.Counts[lanes.Expired], Ignored: snap.Counts[lanes.Ignored], Tombstones: snap.Counts[lanes.Tombstone],
+		Retried: snap.Counts[lanes.Retry], Unavailable: snap.Counts[lanes.Unavailable],
+		Gaps: s.gaps.Load(), Missed: s.missed.Load(),
+		InFlight: snap.InFlight, Running: snap.Running,
+	}
+	for _, w := range snap.Windows {
+		if w.Partition >= 0 {
+			stats.Partitions = append(stats.Partitions, PartitionStats{Partition: w.Partition, InFlight: w.InFlight, Oldest: w.Oldest})
+		}
+	}
+	for _, l := range snap.Lanes[:min(len(snap.Lanes), maxHeldKeys)] {
+		held := HeldKey{Key: l.Key, Partition: l.Partition, Waiting: l.Waiting, ID: l.ID, HeldFor: l.HeldFor, Attempts: l.Attempts}
+		if l.Setback.Err != nil {
+			held.LastError = l.Setback.Err.Error()
+		}
+		stats.HeldKeys = append(stats.HeldKeys, held)
+	}
+	return stats
+}

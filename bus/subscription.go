@@ -1,0 +1,134 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lanebus/lanebus/bus/internal/lanes"
+	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/internal/backoff"
+	"github.com/lanebus/lanebus/transports"
+)
+
+// cancelGrace is how long a stop waits for handlers whose contexts it has cancelled.
+const cancelGrace = time.Second
+
+// subscription is one handler and its standing on the broker.
+type subscription struct {
+	transport  transports.Transport
+	spec       transports.Subscription
+	opts       SubscribeOptions
+	middleware []handler.Middleware // the bus's, then its own
+	log        *slog.Logger
+	lanes      *lanes.Scheduler
+
+	gaps, missed atomic.Int64
+
+	mu       sync.Mutex
+	troubles map[string]error // by subject
+}
+
+func (b *Bus) newSubscription(spec transports.Subscription, given *SubscribeOptions, batch Batch, newRunner func(*subscription) lanes.Runner) (*subscription, error) {
+	var opts SubscribeOptions
+	if given != nil {
+		opts = *given
+		opts.Middleware = slices.Clone(opts.Middleware)
+	}
+	if b.opts.Configure != nil {
+		b.opts.Configure(spec.Topic, spec.Name, &opts)
+	}
+	spec.GroupID, spec.Queue, spec.Unordered = opts.GroupID, opts.Queue, opts.Unordered
+	spec.Start, spec.StartTime = opts.Start, opts.StartTime
+	if err := errors.Join(spec.CheckNames(), spec.Config.Check(), opts.check()); err != nil {
+		return nil, err
+	}
+	opts.applyDefaults(batch.Size)
+	spec.Listeners, spec.Window, spec.DrainTimeout = opts.ListenerCount*max(batch.Size, 1), opts.Window, b.opts.DrainTimeout
+
+	s := &subscription{
+		transport: b.transport, spec: spec, opts: opts,
+		middleware: slices.Concat(b.opts.Middleware, opts.Middleware),
+		log:        b.opts.Logger.With("topic", spec.Topic, "subscription", spec.Name),
+		troubles:   map[string]error{},
+	}
+	keyOf := laneKey
+	if opts.Unordered {
+		keyOf = func(*transports.Delivery) string { return "" }
+	}
+	s.lanes = lanes.New(lanes.Config{
+		Runner: newRunner(s), KeyOf: keyOf,
+		Listeners: opts.ListenerCount, Window: opts.Window, MaxBytes: opts.MaxBytes,
+		BatchSize: batch.Size, BatchWait: batch.Wait,
+		DrainTimeout: b.opts.DrainTimeout, AttemptTimeout: opts.Timeout,
+	})
+	return s, nil
+}
+
+func (s *subscription) wrap(h handler.Raw) handler.Raw {
+	for _, middleware := range slices.Backward(s.middleware) {
+		h = middleware(h)
+	}
+	return h
+}
+
+// serve consumes until ctx ends, then drains.
+func (s *subscription) serve(ctx context.Context) {
+	s.lanes.Resume()
+	var connection sync.WaitGroup
+	connection.Go(func() { s.stayConnected(ctx) })
+	<-ctx.Done()
+	listenersGone := s.lanes.Stop()
+	connection.Wait()
+
+	grace := time.NewTimer(cancelGrace)
+	defer grace.Stop()
+	select {
+	case <-listenersGone:
+	case <-grace.C:
+		s.log.Error("bus: stopping while handlers still run, though their contexts are cancelled; their messages will come again",
+			"running", s.lanes.Snapshot().Running)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	clear(s.troubles)
+}
+
+func (s *subscription) stayConnected(ctx context.Context) {
+	spec := s.spec
+	for failures := 0; ; {
+		m := &member{subscription: s, handlerCtx: context.WithoutCancel(ctx)}
+		var err error
+		if spec.Resuming {
+			err = s.transport.Declare(ctx, spec)
+		}
+		began := time.Now()
+		if err == nil {
+			err = s.transport.Consume(ctx, spec, m)
+		}
+		s.lanes.LoseAll()
+		if ctx.Err() != nil {
+			if err != nil && !errors.Is(err, ctx.Err()) {
+				s.log.Warn("bus: the stop was not clean, so some messages may come again", "error", err)
+			}
+			return
+		}
+		if err == nil {
+			err = errors.New("the transport stopped consuming")
+		}
+		s.disconnected(err)
+		// A connection that fails as soon as it is made must not reset the back-off.
+		if m.joined.Load() && time.Since(began) > backoff.Reconnect.Max {
+			failures = 0
+		}
+		failures++
+		if !backoff.Reconnect.Wait(ctx, failures) {
+			return
+		}
+		spec.Resuming, spec.Start, spec.StartTime = true, 0, time.Time{}
+	}
+}

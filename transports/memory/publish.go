@@ -1,0 +1,73 @@
+package memory
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+// Publish implements [transports.Transport].
+func (t *Transport) Publish(ctx context.Context, msgs []transports.Message) error {
+	now := time.Now()
+	if err := t.lock(ctx); err != nil {
+		return transports.Fail(len(msgs), transports.Refused, err)
+	}
+	defer t.unlock()
+	defer t.broker.notifyWaiters()
+	var (
+		failure *transports.PublishError
+		to      *topic
+		err     error
+	)
+	for i := range msgs {
+		m := &msgs[i]
+		if i == 0 || m.Topic != msgs[i-1].Topic || m.Config != msgs[i-1].Config {
+			to, err = t.broker.destination(m)
+		}
+		if err != nil {
+			if failure == nil {
+				failure = transports.Fail(len(msgs), transports.Stored, nil)
+			}
+			failure.Results[i] = transports.Result{Fate: transports.Refused, Err: err}
+			continue
+		}
+		partitioner := transports.Murmur2
+		if m.Config != nil && !t.broker.queue {
+			partitioner = m.Config.Partitioner
+		}
+		to.append(newRecord(m, now), partitioner)
+	}
+	if failure != nil {
+		return failure
+	}
+	return nil
+}
+
+func (b *broker) destination(m *transports.Message) (*topic, error) {
+	config := m.TopicConfig()
+	t, err := b.ensureTopic(m.Topic, config)
+	if err == nil && b.queue && len(t.groups) == 0 && !config.AllowNoSubscribers {
+		return nil, fmt.Errorf("memory: %w", transports.ErrNoSubscribers)
+	}
+	return t, err
+}
+
+// DeadLetter implements [transports.Transport].
+func (t *Transport) DeadLetter(ctx context.Context, sub transports.Subscription, msg transports.Message) error {
+	if err := t.lock(ctx); err != nil {
+		return err
+	}
+	defer t.unlock()
+	to, err := t.broker.ensureTopic(sub.DeadLetters(), transports.TopicConfig{})
+	if err != nil {
+		return err
+	}
+	to.config.Retention = transports.KeepForever
+	r := newRecord(&msg, time.Now())
+	to.deadLetters = append(to.deadLetters, r)
+	to.append(r, transports.Murmur2)
+	t.broker.notifyWaiters()
+	return nil
+}

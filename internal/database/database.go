@@ -1,0 +1,115 @@
+// Package database is the one layer through which the outbox, the inbox and the
+// feed reach PostgreSQL (with pgx or database/sql) and SQLite. It links no driver.
+//
+// Statements number their parameters $1, $2 in both dialects. Pass and scan only
+// int64, float64, bool, string and []byte, and cast parameters where PostgreSQL
+// cannot infer their type: that works with every driver and behind PgBouncer.
+// Lists travel through [Dialect.Ints] and [Dialect.Texts].
+package database
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// rollbackTimeout bounds a rollback, which must run even when its context has ended.
+const rollbackTimeout = 5 * time.Second
+
+// Row is the current row of a result. It is valid until the callback returns.
+type Row interface {
+	Scan(dest ...any) error
+}
+
+// Querier runs statements, in a pool or in a transaction.
+type Querier interface {
+	Dialect() Dialect
+
+	// Exec returns the number of rows affected.
+	Exec(ctx context.Context, statement string, args ...any) (int64, error)
+
+	// Query calls each for every row, and stops at its first error. each must
+	// not use the database: the pool may have one connection.
+	Query(ctx context.Context, each func(Row) error, statement string, args ...any) error
+}
+
+// DB is a pool. Its own statements run at the server's default isolation level,
+// and are repeated while they fail with a conflict; see [IsConflict].
+type DB interface {
+	Querier
+
+	// Begin starts a read-committed transaction, whatever the default. On SQLite
+	// it waits for the write lock, so do no slow work before the commit. ctx must
+	// last until the transaction ends.
+	Begin(ctx context.Context) (Tx, error)
+}
+
+// Tx is a transaction.
+type Tx interface {
+	Querier
+	Commit(ctx context.Context) error
+
+	// Rollback works after ctx has ended, and does nothing after Commit.
+	Rollback(ctx context.Context)
+}
+
+// Listener is a [DB] that may receive PostgreSQL's notifications.
+type Listener interface {
+	// Listen calls heard once when it is listening and then for notifications,
+	// until ctx ends or its connection fails. It takes no connection from the
+	// pool's allowance. Behind a pooler it returns [errors.ErrUnsupported].
+	Listen(ctx context.Context, channel string, heard func()) error
+}
+
+// InTx commits if work returns nil, and otherwise rolls back, in a panic too.
+func InTx(ctx context.Context, db DB, work func(Tx) error) error {
+	tx, err := db.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback(ctx)
+	if err := work(tx); err != nil {
+		return err
+	}
+	return tx.Commit(ctx)
+}
+
+// RollbackContext returns the context in which a [Tx] rolls back.
+func RollbackContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), rollbackTimeout)
+}
+
+// ErrNoRows is the error of a [Get] that found nothing.
+var ErrNoRows = errors.New("no rows")
+
+// Get scans the one row of a statement into dest.
+func Get(ctx context.Context, q Querier, dest []any, statement string, args ...any) error {
+	missing := ErrNoRows
+	err := q.Query(ctx, func(row Row) error {
+		missing = nil
+		return row.Scan(dest...)
+	}, statement, args...)
+	if err != nil {
+		return err
+	}
+	return missing
+}
+
+// Value returns the one column of the one row of a statement.
+func Value[T any](ctx context.Context, q Querier, statement string, args ...any) (T, error) {
+	var value T
+	err := Get(ctx, q, []any{&value}, statement, args...)
+	return value, err
+}
+
+// Values returns the one column of every row of a statement.
+func Values[T any](ctx context.Context, q Querier, statement string, args ...any) ([]T, error) {
+	var values []T
+	err := q.Query(ctx, func(row Row) error {
+		var value T
+		err := row.Scan(&value)
+		values = append(values, value)
+		return err
+	}, statement, args...)
+	return values, err
+}

@@ -1,0 +1,148 @@
+package database
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lanebus/lanebus/internal/backoff"
+)
+
+// The drivers' errors, known by their methods so that none is linked.
+type (
+	postgresError interface {
+		error
+		SQLState() string
+	}
+	sqliteError interface {
+		error
+		Code() int
+	}
+)
+
+// SQLite's primary result codes.
+const (
+	sqliteBusy     = 5
+	sqliteLocked   = 6
+	sqliteIOError  = 10
+	sqliteFull     = 13
+	sqliteCantOpen = 14
+)
+
+// IsDown reports whether err says that the database cannot be reached or cannot
+// take work now, so that nothing is wrong with the statement or its data. It
+// goes by the error alone, so any network error counts. The end of a context
+// does not.
+func IsDown(err error) bool {
+	if err == nil {
+		return false
+	}
+	if state := sqlState(err); state != "" {
+		// Connection, login, resources, shutdown, I/O; a standby; a session ended for idling.
+		return hasAnyPrefix(state, "08", "28", "53", "57P", "58", "25006", "25P03")
+	}
+	if isBusy(err) || slices.Contains([]int{sqliteIOError, sqliteFull, sqliteCantOpen}, sqliteCode(err)) {
+		return true
+	}
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return strings.Contains(err.Error(), "failed to connect") // pgx's own connect timeout
+	}
+	if _, ok := errors.AsType[net.Error](err); ok {
+		return true
+	}
+	for _, lost := range [...]error{driver.ErrBadConn, sql.ErrConnDone, io.EOF, io.ErrUnexpectedEOF} {
+		if errors.Is(err, lost) {
+			return true
+		}
+	}
+	// pgx and database/sql say these in words only.
+	return slices.ContainsFunc([]string{"conn closed", "closed pool", "failed to connect", "sql: database is closed"},
+		func(words string) bool { return strings.Contains(err.Error(), words) })
+}
+
+// IsConflict reports whether the work lost to a concurrent transaction and was
+// undone: a serialization failure, a deadlock, or SQLite's lock.
+func IsConflict(err error) bool {
+	return err != nil && (hasAnyPrefix(sqlState(err), "40001", "40P01") || isBusy(err))
+}
+
+func isBusy(err error) bool {
+	code := sqliteCode(err)
+	return code == sqliteBusy || code == sqliteLocked || strings.Contains(err.Error(), "database is locked")
+}
+
+func sqlState(err error) string {
+	if e, ok := errors.AsType[postgresError](err); ok {
+		return e.SQLState()
+	}
+	return ""
+}
+
+func sqliteCode(err error) int {
+	if e, ok := errors.AsType[sqliteError](err); ok {
+		return e.Code() & 0xff
+	}
+	return 0
+}
+
+func hasAnyPrefix(s string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(s, p) })
+}
+
+// conflictPatience ends the wait for a lock that is never released, so that the
+// caller can report it.
+const conflictPatience = time.Minute
+
+var conflictPace = backoff.Policy{Min: 500 * time.Microsecond, Max: 10 * time.Millisecond}
+
+// Persist repeats attempt while it fails with a conflict; see [IsConflict].
+func Persist[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
+	start := time.Now()
+	for failures := 1; ; failures++ {
+		result, err := attempt()
+		if !IsConflict(err) || time.Since(start) > conflictPatience {
+			return result, err
+		}
+		if !conflictPace.Wait(ctx, failures) {
+			return result, fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+	}
+}
+
+// persistent is a pool whose statements, each a transaction of its own, are
+// repeated after a conflict.
+type persistent struct{ DB }
+
+// Persistent gives a driver's pool the behaviour that [DB] promises.
+func Persistent(db DB) DB { return persistent{db} }
+
+func (p persistent) Exec(ctx context.Context, statement string, args ...any) (int64, error) {
+	return Persist(ctx, func() (int64, error) { return p.DB.Exec(ctx, statement, args...) })
+}
+
+func (p persistent) Query(ctx context.Context, each func(Row) error, statement string, args ...any) error {
+	var final error // once a row was seen, a repeat would show it twice
+	_, err := Persist(ctx, func() (struct{}, error) {
+		seen := false
+		err := p.DB.Query(ctx, func(row Row) error {
+			seen = true
+			return each(row)
+		}, statement, args...)
+		if seen {
+			final, err = err, nil
+		}
+		return struct{}{}, err
+	})
+	return errors.Join(err, final)
+}
+
+func (p persistent) Begin(ctx context.Context) (Tx, error) {
+	return Persist(ctx, func() (Tx, error) { return p.DB.Begin(ctx) })
+}

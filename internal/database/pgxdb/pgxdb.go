@@ -1,0 +1,141 @@
+// Package pgxdb puts pgx behind package database.
+package pgxdb
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/lanebus/lanebus/internal/database"
+)
+
+// FromPool wraps pool. The result is also a [database.Listener].
+func FromPool(pool *pgxpool.Pool) (database.DB, error) {
+	if pool == nil {
+		return nil, errors.New("the pool is nil")
+	}
+	return listener{database.Persistent(pgxPool{querier{pool}, pool}), pool}, nil
+}
+
+// FromTx wraps a transaction that the caller began and will end.
+func FromTx(tx pgx.Tx) database.Querier { return querier{tx} }
+
+// Tx returns the driver's side of a transaction begun on a [FromPool] pool.
+func Tx(tx database.Tx) pgx.Tx { return tx.(pgxTx).tx }
+
+type querier struct {
+	on interface {
+		Exec(context.Context, string, ...any) (pgconn.CommandTag, error)
+		Query(context.Context, string, ...any) (pgx.Rows, error)
+	}
+}
+
+func (querier) Dialect() database.Dialect { return database.Postgres }
+
+func (q querier) Exec(ctx context.Context, statement string, args ...any) (int64, error) {
+	tag, err := q.on.Exec(ctx, statement, args...)
+	return tag.RowsAffected(), err
+}
+
+func (q querier) Query(ctx context.Context, each func(database.Row) error, statement string, args ...any) error {
+	rows, err := q.on.Query(ctx, statement, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := each(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+type pgxPool struct {
+	querier
+	pool *pgxpool.Pool
+}
+
+func (p pgxPool) Begin(ctx context.Context) (database.Tx, error) {
+	tx, err := p.pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	if err != nil {
+		return nil, err
+	}
+	return pgxTx{querier{tx}, tx}, nil
+}
+
+type pgxTx struct {
+	querier
+	tx pgx.Tx
+}
+
+func (t pgxTx) Commit(ctx context.Context) error { return t.tx.Commit(ctx) }
+
+func (t pgxTx) Rollback(ctx context.Context) {
+	ctx, cancel := database.RollbackContext(ctx)
+	defer cancel()
+	_ = t.tx.Rollback(ctx) // pgx closes a connection that it cannot roll back
+}
+
+type listener struct {
+	database.DB
+	pool *pgxpool.Pool
+}
+
+// quietLimit is how long a listening connection may be silent before it is
+// tested, and how long the test may take.
+const quietLimit = 15 * time.Second
+
+func (l listener) Listen(ctx context.Context, channel string, heard func()) error {
+	pooled, err := l.pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	conn := pooled.Hijack()
+	defer func() {
+		ctx, cancel := database.RollbackContext(ctx)
+		defer cancel()
+		_ = conn.Close(ctx) // the socket is closed whatever it returns
+	}()
+	// A pooler invents the process ID that it announces. LISTEN would stay on a
+	// server connection that it lends to others, and flood them.
+	pid, err := database.Value[int64](ctx, querier{conn}, "SELECT pg_backend_pid()::bigint")
+	if err != nil {
+		return err
+	}
+	if pid != int64(conn.PgConn().PID()) {
+		return fmt.Errorf("the connection goes through a pooler: %w", errors.ErrUnsupported)
+	}
+	if _, err := conn.Exec(ctx, "LISTEN "+pgx.Identifier{channel}.Sanitize()); err != nil {
+		return err
+	}
+	for {
+		heard()
+		if err := awaitNotification(ctx, conn); err != nil {
+			return err
+		}
+	}
+}
+
+func awaitNotification(ctx context.Context, conn *pgx.Conn) error {
+	for {
+		wait, cancel := context.WithTimeout(ctx, quietLimit)
+		_, err := conn.WaitForNotification(wait)
+		quiet := wait.Err() != nil && ctx.Err() == nil
+		cancel()
+		if err == nil || !quiet {
+			return err
+		}
+		wait, cancel = context.WithTimeout(ctx, quietLimit)
+		err = conn.Ping(wait)
+		cancel()
+		if err != nil {
+			return err
+		}
+	}
+}

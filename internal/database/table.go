@@ -1,0 +1,44 @@
+package database
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// The name leaves 23 of PostgreSQL's 63 bytes for suffixes.
+var tableName = regexp.MustCompile(`^([a-z_][a-z0-9_]{0,62}\.)?[a-z_][a-z0-9_]{0,39}$`)
+
+// Table is a checked table name. It prints quoted, ready for a statement.
+type Table struct{ schema, name string }
+
+// ParseTable checks a name such as "outbox" or, on PostgreSQL, "billing.outbox".
+func ParseTable(d Dialect, name string) (Table, error) {
+	if !tableName.MatchString(name) {
+		return Table{}, fmt.Errorf("table name %.120q is not valid: want up to 40 lower-case letters, digits and '_', after an optional \"schema.\"", name)
+	}
+	schema, bare, qualified := strings.Cut(name, ".")
+	if !qualified {
+		return Table{name: name}, nil
+	}
+	if d == SQLite {
+		return Table{}, fmt.Errorf("table name %q has a schema, and SQLite has none", name)
+	}
+	return Table{schema, bare}, nil
+}
+
+func (t Table) String() string {
+	if t.schema == "" {
+		return t.Bare()
+	}
+	return `"` + t.schema + `".` + t.Bare()
+}
+
+// Bare is the quoted name without its schema, as CREATE INDEX wants an index's.
+func (t Table) Bare() string { return `"` + t.name + `"` }
+
+// Name is the name without schema or quotes.
+func (t Table) Name() string { return t.name }
+
+// With returns the name of a companion table or index. suffix has at most 23 bytes.
+func (t Table) With(suffix string) Table { return Table{t.schema, t.name + suffix} }

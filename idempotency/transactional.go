@@ -1,0 +1,40 @@
+package idempotency
+
+import (
+	"context"
+
+	"github.com/lanebus/lanebus/handler"
+)
+
+// TxStore keeps the marks of [Transactional] in the database that handlers write to.
+type TxStore[Tx any] interface {
+	// Once marks key and calls work in one transaction, which it commits if work
+	// returns nil and rolls back otherwise, also on a panic. If key is marked
+	// already it returns nil without calling work. While another transaction
+	// holds key it waits or fails. An empty key is never marked.
+	//
+	// A failure of the store, at any point, is [handler.Unavailable].
+	Once(ctx context.Context, key Key, work func(Tx) error) error
+}
+
+// Transactional returns a handler that runs h once for each key, in a
+// transaction that also holds the key's mark. h must leave committing and
+// rolling back to it. Nil commits; every other result rolls back,
+// [handler.Ignore] included. It panics on a nil argument or a bad option.
+func Transactional[Tx, T any](store TxStore[Tx], h func(context.Context, Tx, handler.Message[T]) error, opts *Options) handler.Func[T] {
+	if store == nil || h == nil {
+		panic("idempotency: Transactional needs a store and a handler")
+	}
+	o := opts.resolve()
+	return func(ctx context.Context, m handler.Message[T]) error {
+		ran := false
+		err := store.Once(ctx, o.keyOf(kindMark, &m.Meta), func(tx Tx) error {
+			ran = true
+			return h(ctx, tx, m)
+		})
+		if err == nil && !ran {
+			o.OnDuplicate(ctx, m.Meta)
+		}
+		return err
+	}
+}

@@ -34,9 +34,10 @@ type Transport interface {
 	// and Consume again after a back-off. Windows still open then are lost.
 	Consume(ctx context.Context, sub Subscription, member Member) error
 
-	// DeadLetter returns nil once msg is stored under [Subscription.DeadLetters],
-	// recreating that store if it is gone. The message may come from another
-	// client, so it may break the limits of [Check].
+	// DeadLetter returns nil once msg is stored in the topic named by
+	// [Subscription.DeadLetters], which keeps it even with no subscription, and
+	// is recreated if it is gone. The message may come from another client, so
+	// it may break the limits of [Check].
 	DeadLetter(ctx context.Context, sub Subscription, msg Message) error
 
 	// Close releases the connections and fails calls in progress. It returns in

@@ -1,0 +1,48 @@
+package marks
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// Whoever writes a mark now and then deletes a batch of old ones. That needs no
+// goroutine, and deletes four times as fast as marks arrive at any load.
+const (
+	sweepBatch    = 1000
+	marksPerSweep = sweepBatch / 4
+	sweepInterval = 10 * time.Second
+	sweepTimeout  = 5 * time.Second
+)
+
+// Expire deletes every expired mark, in batches, and returns how many.
+func (s *Store) Expire(ctx context.Context) (int64, error) {
+	for total := int64(0); ; {
+		deleted, err := s.db.Exec(ctx, s.sql.expire)
+		if err != nil {
+			return total, fmt.Errorf("idempotency: expire marks: %w", err)
+		}
+		if total += deleted; deleted < sweepBatch {
+			return total, nil
+		}
+	}
+}
+
+// sweepIfDue is called after a mark is committed, so its failure is not the message's.
+func (s *Store) sweepIfDue(ctx context.Context) {
+	now, due := time.Since(s.started), s.sweepDue.Load()
+	next := int64(now + min(sweepInterval, s.retention))
+	if s.written.Add(1)%marksPerSweep != 0 && (int64(now) < due || !s.sweepDue.CompareAndSwap(due, next)) {
+		return
+	}
+	bounded, cancel := context.WithTimeout(ctx, sweepTimeout)
+	defer cancel()
+	_, err := s.db.Exec(bounded, s.sql.expire)
+	switch failing := err != nil; {
+	case ctx.Err() != nil || s.sweepFailing.Swap(failing) == failing:
+	case failing:
+		s.log.Warn("idempotency: old marks cannot be deleted", "error", err)
+	default:
+		s.log.Info("idempotency: old marks are being deleted again")
+	}
+}

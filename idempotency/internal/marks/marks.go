@@ -1,0 +1,79 @@
+// Package marks keeps marks and claims in a SQL table, for pgxinbox and sqlinbox.
+package marks
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/lanebus/lanebus/internal/database"
+)
+
+const (
+	defaultTable     = "lanebus_inbox"
+	defaultRetention = 7 * 24 * time.Hour
+)
+
+// Options has the fields of the public packages' options.
+type Options struct {
+	Table         string
+	Retention     time.Duration
+	SkipMigration bool
+	Logger        *slog.Logger
+}
+
+// Store is one table of marks.
+type Store struct {
+	db        database.DB
+	sql       statements
+	retention time.Duration
+	log       *slog.Logger
+
+	// writer queues this process's transactions on SQLite, where they would
+	// otherwise poll for the one write lock. It is nil on PostgreSQL.
+	writer chan struct{}
+
+	started      time.Time
+	written      atomic.Int64
+	sweepDue     atomic.Int64 // a time since started
+	sweepFailing atomic.Bool
+}
+
+// Open creates, migrates or checks the table.
+func Open(ctx context.Context, db database.DB, opts *Options) (*Store, error) {
+	o, schema, err := opts.resolve(db.Dialect())
+	if err != nil {
+		return nil, err
+	}
+	if err := schema.Prepare(ctx, db, o.SkipMigration); err != nil {
+		return nil, err
+	}
+	s := &Store{db: db, sql: statementsFor(db.Dialect(), schema.Table), retention: o.Retention, log: o.Logger, started: time.Now()}
+	if db.Dialect() == database.SQLite {
+		s.writer = make(chan struct{}, 1)
+	}
+	return s, nil
+}
+
+// Schema returns the script that creates the table.
+func Schema(d database.Dialect, opts *Options) (string, error) {
+	_, schema, err := opts.resolve(d)
+	if err != nil {
+		return "", err
+	}
+	return schema.SQL(), nil
+}
+
+func (o *Options) resolve(d database.Dialect) (Options, database.Schema, error) {
+	r := *cmp.Or(o, &Options{})
+	r.Retention, r.Logger = cmp.Or(r.Retention, defaultRetention), cmp.Or(r.Logger, slog.Default())
+	table, err := database.ParseTable(d, cmp.Or(r.Table, defaultTable))
+	if r.Retention < 0 {
+		err = errors.Join(err, fmt.Errorf("field Retention is %v, want 0 or more", r.Retention))
+	}
+	return r, schemaOf(d, table), err
+}

@@ -1,0 +1,69 @@
+// Package pgxinbox keeps idempotency marks in PostgreSQL, through pgx.
+package pgxinbox
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/lanebus/lanebus/idempotency"
+	"github.com/lanebus/lanebus/idempotency/internal/marks"
+	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/database/pgxdb"
+)
+
+// Options configures an [Inbox]. Nil and the zero value mean the defaults.
+type Options struct {
+	// Table holds the marks. Empty means "lanebus_inbox".
+	Table string
+
+	// Retention is the least time for which a mark is kept. A repeat that comes
+	// later may run again. 0 means 7 days.
+	Retention time.Duration
+
+	// SkipMigration says that you run [Schema] yourself. [New] then only checks it.
+	SkipMigration bool
+
+	// Logger hears when old marks cannot be deleted. Nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// Inbox is the store of [idempotency.Transactional] and [idempotency.Middleware].
+// It is safe for concurrent use, and has nothing to run or to close: old marks
+// are deleted as new ones are written. Expire deletes them all at once, for a
+// service that has fallen idle.
+type Inbox struct{ *store }
+
+type store = marks.Store
+
+// New creates or migrates the table, safely from many processes at once.
+func New(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*Inbox, error) {
+	db, err := pgxdb.FromPool(pool)
+	if err != nil {
+		return nil, fmt.Errorf("pgxinbox: %w", err)
+	}
+	s, err := marks.Open(ctx, db, (*marks.Options)(opts))
+	if err != nil {
+		return nil, fmt.Errorf("pgxinbox: %w", err)
+	}
+	return &Inbox{s}, nil
+}
+
+// Schema returns the SQL that creates the table, for your own migration tool.
+func Schema(opts *Options) (string, error) {
+	script, err := marks.Schema(database.Postgres, (*marks.Options)(opts))
+	if err != nil {
+		return "", fmt.Errorf("pgxinbox: %w", err)
+	}
+	return script, nil
+}
+
+// Once implements [idempotency.TxStore].
+func (in *Inbox) Once(ctx context.Context, key idempotency.Key, work func(pgx.Tx) error) error {
+	rollback := func(ctx context.Context, tx database.Tx) error { return pgxdb.Tx(tx).Rollback(ctx) }
+	return in.store.Once(ctx, key, rollback, func(tx database.Tx) error { return work(pgxdb.Tx(tx)) })
+}

@@ -1,0 +1,73 @@
+// Package sqlinbox keeps idempotency marks in PostgreSQL or SQLite, through
+// database/sql. The program chooses the driver.
+package sqlinbox
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/lanebus/lanebus/idempotency"
+	"github.com/lanebus/lanebus/idempotency/internal/marks"
+	"github.com/lanebus/lanebus/internal/database"
+)
+
+// Options configures an [Inbox]. Nil and the zero value mean the defaults.
+type Options struct {
+	// Table holds the marks. Empty means "lanebus_inbox".
+	Table string
+
+	// Retention is the least time for which a mark is kept. A repeat that comes
+	// later may run again. 0 means 7 days.
+	Retention time.Duration
+
+	// SkipMigration says that you run [Schema] yourself. [New] then only checks it.
+	SkipMigration bool
+
+	// Logger hears when old marks cannot be deleted. Nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// Inbox is the store of [idempotency.Transactional] and [idempotency.Middleware].
+// It is safe for concurrent use, and has nothing to run or to close: old marks
+// are deleted as new ones are written. Expire deletes them all at once, for a
+// service that has fallen idle.
+type Inbox struct{ *store }
+
+type store = marks.Store
+
+// New asks db which database it is, and creates or migrates the table, safely
+// from many processes at once.
+func New(ctx context.Context, db *sql.DB, opts *Options) (*Inbox, error) {
+	pool, err := database.FromSQL(ctx, db)
+	if err != nil {
+		return nil, fmt.Errorf("sqlinbox: %w", err)
+	}
+	s, err := marks.Open(ctx, pool, (*marks.Options)(opts))
+	if err != nil {
+		return nil, fmt.Errorf("sqlinbox: %w", err)
+	}
+	return &Inbox{s}, nil
+}
+
+// Schema returns the SQL that creates the table, for your own migration tool.
+// dialect is "postgres" or "sqlite".
+func Schema(dialect string, opts *Options) (string, error) {
+	d, ok := map[string]database.Dialect{"postgres": database.Postgres, "sqlite": database.SQLite}[dialect]
+	if !ok {
+		return "", fmt.Errorf(`sqlinbox: the dialect is %q, want "postgres" or "sqlite"`, dialect)
+	}
+	script, err := marks.Schema(d, (*marks.Options)(opts))
+	if err != nil {
+		return "", fmt.Errorf("sqlinbox: %w", err)
+	}
+	return script, nil
+}
+
+// Once implements [idempotency.TxStore].
+func (in *Inbox) Once(ctx context.Context, key idempotency.Key, work func(*sql.Tx) error) error {
+	rollback := func(_ context.Context, tx database.Tx) error { return database.SQLTx(tx).Rollback() }
+	return in.store.Once(ctx, key, rollback, func(tx database.Tx) error { return work(database.SQLTx(tx)) })
+}

@@ -10,10 +10,6 @@ import (
 	"github.com/lanebus/lanebus/handler"
 )
 
-// errHeld is what middleware sees for a message that was left undone because
-// an earlier one of its key failed. It is not counted against the message.
-var errHeld = handler.Unavailable(errors.New("held behind an earlier message of its key"))
-
 // batchRunner makes one attempt at a batch.
 //
 // Middleware wraps single messages, so the messages' chains are nested: the
@@ -43,6 +39,7 @@ type seat[T any] struct {
 	item    *lanes.Item
 	message handler.Message[T]
 	joined  bool
+	held    bool  // it joined, and the handler gave no result for it
 	result  error // the handler's
 	judged  error // what the middleware made of it
 	pending bool  // it entered its middleware, so judged counts
@@ -60,7 +57,7 @@ func (r *batchRunner[T]) Run(job *lanes.Job) {
 		if stuck != nil && it.SameLane(stuck) {
 			continue
 		}
-		if s.pending && !errors.Is(s.judged, errHeld) {
+		if s.pending && !s.held {
 			job.Results[i] = r.judge(it, s.judged)
 		}
 		if !job.Results[i].Verdict.Finishes() {
@@ -131,7 +128,7 @@ func (r *batchRunner[T]) join(ctx context.Context, raw handler.Message[[]byte]) 
 	if s.message, err = decode(r.codec, &raw); err != nil {
 		return err
 	}
-	s.joined, s.result = true, errHeld
+	s.joined, s.held, s.result = true, true, handler.ErrHeld
 	s.attempt.accepted = append(s.attempt.accepted, s)
 	s.attempt.proceed()
 	return s.result
@@ -146,17 +143,18 @@ func (a *batchAttempt[T]) isolate(seats []*seat[T]) (stuck *seat[T]) {
 	if anyCancelled(seats) {
 		return seats[len(seats)-1]
 	}
-	err := a.call(seats)
-	partial, isPartial := errors.AsType[handler.BatchError](err)
-	if isPartial && !indexesFit(partial, len(seats)) {
-		err, isPartial = fmt.Errorf("the handler's BatchError has an index outside its batch of %d", len(seats)), false
+	partial, err := a.call(seats)
+	if err != nil && anyCancelled(seats) {
+		// One lost partition must not cost the others' messages an attempt.
+		return seats[len(seats)-1]
 	}
-	if outcome, _ := handler.OutcomeOf(err); isPartial || len(seats) == 1 || !holdsLane(err) || outcome == handler.OutcomeUnavailable {
+	if outcome, _ := handler.OutcomeOf(err); len(seats) == 1 || !holdsLane(err) || outcome == handler.OutcomeUnavailable {
 		for i, s := range seats {
 			if stuck != nil && s.item.SameLane(stuck.item) {
 				continue
 			}
-			if s.result, stuck = err, nil; isPartial {
+			s.result, s.held, stuck = err, false, nil
+			if err == nil {
 				s.result = partial[i]
 			}
 			if holdsLane(s.result) {
@@ -186,18 +184,28 @@ func anyCancelled[T any](seats []*seat[T]) bool {
 	return false
 }
 
-func indexesFit(partial handler.BatchError, n int) bool {
-	for i := range partial {
-		if i < 0 || i >= n {
-			return false
+// splitBatchError looks through wrapping but not through [errors.Join], whose
+// other errors, such as a failed commit, may concern the whole batch.
+func splitBatchError(err error, size int) (handler.BatchError, error) {
+	for link := err; link != nil; link = errors.Unwrap(link) {
+		partial, ok := link.(handler.BatchError) //nolint:errorlint // see above
+		if !ok {
+			continue
 		}
+		for i := range partial {
+			if i < 0 || i >= size {
+				return nil, fmt.Errorf("the handler's BatchError has an index outside its batch of %d", size)
+			}
+		}
+		return partial, nil
 	}
-	return true
+	return nil, err
 }
 
 // call runs the handler with a context that ends if any of the batch's
-// partitions is lost.
-func (a *batchAttempt[T]) call(seats []*seat[T]) error {
+// partitions is lost. It returns the failures of single messages, or that of
+// the whole batch.
+func (a *batchAttempt[T]) call(seats []*seat[T]) (partial handler.BatchError, err error) {
 	ctx, cancel := context.WithCancelCause(seats[0].item.Context())
 	defer cancel(nil)
 	messages := make([]handler.Message[T], len(seats))
@@ -212,14 +220,10 @@ func (a *batchAttempt[T]) call(seats []*seat[T]) error {
 	timed, stop := a.withTimeout(ctx)
 	defer stop()
 
-	err := errGoexit
+	err = errGoexit
 	apart(func() {
 		defer a.recoverInto(&err)
-		err = a.handle(timed, messages)
+		partial, err = splitBatchError(a.handle(timed, messages), len(seats))
 	})
-	if err != nil && ctx.Err() != nil {
-		// One lost partition must not cost the others' messages an attempt.
-		return errHeld
-	}
-	return err
+	return partial, err
 }

@@ -79,6 +79,12 @@ func (t Topic[T]) codec() Codec[T] {
 	return JSON[T]{}
 }
 
+// Decode returns the message that the topic's handler would get for raw. It is
+// for middleware and tools; see also [Unpack].
+func (t Topic[T]) Decode(raw handler.Message[[]byte]) (handler.Message[T], error) {
+	return decode(t.codec(), &raw)
+}
+
 // decode makes a typed message, or an error that says what to do instead.
 func decode[T any](codec Codec[T], raw *handler.Message[[]byte]) (m handler.Message[T], err error) {
 	m.Meta = raw.Meta

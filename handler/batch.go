@@ -2,6 +2,7 @@ package handler
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,6 +16,11 @@ import (
 // error is [Unavailable], the bus calls it again with halves of the batch until
 // the messages at fault stand alone, and only those use an attempt.
 type BatchFunc[T any] func(context.Context, []Message[T]) error
+
+// ErrHeld is what middleware around a batch handler gets for a message that was
+// left undone through no fault of its own, as behind a failed message of its
+// key. The message comes again whatever the middleware returns.
+var ErrHeld = Unavailable(errors.New("held back in its batch"))
 
 // BatchError fails the messages at its indexes, each with its own outcome, and
 // acknowledges the others. A key's messages that come after a failed one are

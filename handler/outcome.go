@@ -60,6 +60,12 @@ func OutcomeOf(err error) (outcome Outcome, delay time.Duration) {
 	if err == nil {
 		return OutcomeDone, 0
 	}
+	defer func() {
+		// The Unwrap of a nil pointer in an error interface may panic.
+		if recover() != nil {
+			outcome, delay = OutcomeRetry, 0
+		}
+	}()
 	m, ok := errors.AsType[*marked](err)
 	if !ok {
 		return OutcomeRetry, 0

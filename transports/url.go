@@ -136,7 +136,7 @@ func (u URL) String() string {
 	} else if u.User != "" {
 		text += url.User(u.User).String() + "@"
 	}
-	text += strings.Join(u.Hosts, ",") + (&url.URL{Path: u.Path}).EscapedPath()
+	text += strings.Join(u.Hosts, ",") + strings.ReplaceAll((&url.URL{Path: u.Path}).EscapedPath(), "@", "%40")
 	params := url.Values{}
 	for name, value := range u.Params {
 		if slices.ContainsFunc([]string{"pass", "pwd", "secret", "token"}, func(s string) bool { return strings.Contains(name, s) }) {

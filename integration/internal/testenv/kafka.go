@@ -3,7 +3,6 @@ package testenv
 import (
 	"context"
 	"errors"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -12,6 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/lanebus/lanebus/integration/internal/servers"
 )
 
 // sweeps holds the names to remove from Kafka when each running test ends.
@@ -61,23 +62,15 @@ func sweepLater(t testing.TB, names ...string) {
 	})
 }
 
-// sweep uses franz-go because sarama leaves a metrics goroutine behind.
 func sweep(server string, names []string) error {
-	address, err := url.Parse(server)
-	if err != nil {
-		return errors.New("KAFKA_URL is not a URL")
-	}
-	client, err := kgo.NewClient(kgo.SeedBrokers(strings.Split(address.Host, ",")...), kgo.DisableClientMetrics())
-	if err != nil {
-		return err
-	}
-	defer client.Close()
 	ctx, cancel := housekeeping()
 	defer cancel()
 	ours := func(candidate string) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return strings.Contains(candidate, name) })
 	}
-	return errors.Join(deleteGroups(ctx, client, ours), deleteTopics(ctx, client, ours))
+	return servers.WithKafka(server, func(client *kgo.Client) error {
+		return errors.Join(deleteGroups(ctx, client, ours), deleteTopics(ctx, client, ours))
+	})
 }
 
 func deleteGroups(ctx context.Context, client *kgo.Client, ours func(string) bool) error {

@@ -11,14 +11,11 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
 	"testing"
 	"time"
-)
 
-// RequireVariable names the variable that `make test` sets so that a missing
-// server fails a test instead of skipping it.
-const RequireVariable = "LANEBUS_REQUIRE"
+	"github.com/lanebus/lanebus/integration/internal/servers"
+)
 
 // patience bounds every wait. It is long because test machines are often busy.
 const patience = 90 * time.Second
@@ -63,33 +60,15 @@ func Eventually(t testing.TB, what string, check func() error) {
 	}
 }
 
-var announceSkips sync.Once
-
-// LeaveOut skips a test that needs a server, and says so on the terminal, since
-// `go test ./...` prints nothing of a package that passes.
-func LeaveOut(t testing.TB, reason string) {
-	t.Helper()
-	announceSkips.Do(func() {
-		terminal, err := os.OpenFile("/dev/tty", os.O_WRONLY, 0)
-		if err != nil {
-			return
-		}
-		defer terminal.Close()
-		dir, _ := os.Getwd()
-		fmt.Fprintf(terminal, "%s: left out the tests on real servers (%s); `make test` runs them\n", dir, reason)
-	})
-	t.Skipf("left out: %s; `make test` runs it", reason)
-}
-
 func serverURL(t testing.TB, variable string) string {
 	t.Helper()
 	address := os.Getenv(variable)
 	switch {
 	case address != "":
-	case os.Getenv(RequireVariable) != "":
-		t.Fatalf("%s is not set, and %s forbids skipping", variable, RequireVariable)
+	case os.Getenv(servers.RequireVariable) != "":
+		t.Fatalf("%s is not set, and %s forbids skipping", variable, servers.RequireVariable)
 	default:
-		LeaveOut(t, variable+" is not set")
+		servers.LeaveOut(t, variable+" is not set")
 	}
 	return address
 }

@@ -50,6 +50,12 @@ type Pinger interface {
 	Ping(ctx context.Context) error
 }
 
+// TopicDeclarer is a transport that can create a topic ahead of its use, for
+// publishers that have no right to. One that exists and differs is [ErrMismatch].
+type TopicDeclarer interface {
+	DeclareTopic(ctx context.Context, name string, config TopicConfig) error
+}
+
 // Member is the bus's side of one call to [Transport.Consume]. The bus
 // implements it, and may add methods. It is safe for concurrent use.
 type Member interface {

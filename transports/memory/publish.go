@@ -71,3 +71,13 @@ func (t *Transport) DeadLetter(ctx context.Context, sub transports.Subscription,
 	t.broker.notifyWaiters()
 	return nil
 }
+
+// DeclareTopic implements [transports.TopicDeclarer].
+func (t *Transport) DeclareTopic(ctx context.Context, name string, config transports.TopicConfig) error {
+	if err := t.lock(ctx); err != nil {
+		return err
+	}
+	defer t.unlock()
+	_, err := t.broker.ensureTopic(name, config)
+	return err
+}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/writegate"
 )
 
 const (
@@ -32,10 +33,7 @@ type Store struct {
 	sql       statements
 	retention time.Duration
 	log       *slog.Logger
-
-	// writer queues this process's transactions on SQLite, where they would
-	// otherwise poll for the one write lock. It is nil on PostgreSQL.
-	writer chan struct{}
+	gate      *writegate.Gate
 
 	started      time.Time
 	written      atomic.Int64
@@ -52,11 +50,10 @@ func Open(ctx context.Context, db database.DB, opts *Options) (*Store, error) {
 	if err := schema.Prepare(ctx, db, o.SkipMigration); err != nil {
 		return nil, err
 	}
-	s := &Store{db: db, sql: statementsFor(db.Dialect(), schema.Table), retention: o.Retention, log: o.Logger, started: time.Now()}
-	if db.Dialect() == database.SQLite {
-		s.writer = make(chan struct{}, 1)
-	}
-	return s, nil
+	return &Store{
+		db: db, sql: statementsFor(db.Dialect(), schema.Table), retention: o.Retention, log: o.Logger,
+		gate: writegate.For(db.Dialect()), started: time.Now(),
+	}, nil
 }
 
 // Schema returns the script that creates the table.

@@ -34,14 +34,10 @@ func (s *Store) Once(ctx context.Context, key idempotency.Key, rollback Rollback
 }
 
 func (s *Store) once(ctx context.Context, key idempotency.Key, rollback Rollback, work func(database.Tx) error) (marked bool, err error) {
-	if s.writer != nil {
-		select {
-		case s.writer <- struct{}{}:
-			defer func() { <-s.writer }()
-		case <-ctx.Done():
-			return false, unavailable("wait for the write lock", ctx.Err())
-		}
+	if err := s.gate.Enter(ctx); err != nil {
+		return false, unavailable("wait for the write lock", err)
 	}
+	defer s.gate.Leave()
 	tx, err := s.db.Begin(ctx)
 	if err != nil {
 		return false, unavailable("begin", err)

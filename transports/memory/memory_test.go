@@ -55,7 +55,7 @@ func TestLogAppliesRetentionAndCompaction(t *testing.T) {
 	for want, topic := range map[string]bus.Topic[string]{
 		"a=a1 a=a2 b= b=b1": {Retention: bus.KeepForever},
 		"a=a2 b=":           {Compact: true},
-		"a=a2 b= b=b1":      {RetentionBytes: 8},
+		"a=a2 b= b=b1":      {Retention: bus.KeepForever, RetentionBytes: 8},
 		"b=":                {},
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -12,19 +12,12 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func TestLogConforms(t *testing.T)   { transporttest.Run(t, named("log")) }
-func TestQueueConforms(t *testing.T) { transporttest.Run(t, named("queue")) }
-
-func named(mode string) transporttest.Broker {
-	url := "memory://" + rand.Text() + "?mode=" + mode
-	return transporttest.Broker{
-		Log: mode == "log",
-		Open: func(t *testing.T) transports.Transport {
-			transport, err := transports.Open(t.Context(), url, nil)
-			if err != nil {
-				t.Fatal(err)
-			}
-			return transport
-		},
-	}
+// The log's run of the suite is the example in package transporttest.
+func TestQueueConforms(t *testing.T) {
+	url := "memory://" + rand.Text() + "?mode=queue"
+	transporttest.Run(t, transporttest.Broker{Open: func(t *testing.T) transports.Transport {
+		transport, err := transports.Open(t.Context(), url, nil)
+		must(t, err)
+		return transport
+	}})
 }

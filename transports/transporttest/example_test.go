@@ -1,0 +1,24 @@
+package transporttest_test
+
+import (
+	"crypto/rand"
+	"testing"
+
+	"github.com/lanebus/lanebus/transports"
+	_ "github.com/lanebus/lanebus/transports/memory"
+	"github.com/lanebus/lanebus/transports/transporttest"
+)
+
+func TestMemoryLogConforms(t *testing.T) {
+	url := "memory://" + rand.Text()
+	transporttest.Run(t, transporttest.Broker{
+		Log: true,
+		Open: func(t *testing.T) transports.Transport {
+			transport, err := transports.Open(t.Context(), url, nil)
+			if err != nil {
+				t.Fatal(err)
+			}
+			return transport
+		},
+	})
+}

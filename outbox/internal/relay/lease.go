@@ -1,0 +1,59 @@
+package relay
+
+import (
+	"context"
+	"math/bits"
+	"time"
+
+	"github.com/lanebus/lanebus/outbox/internal/store"
+)
+
+const (
+	renewalsPerLease = 10
+	maxRenewEvery    = time.Second
+
+	// handOverEvery is the pace of renewals while slots are changing hands.
+	handOverEvery = 100 * time.Millisecond
+)
+
+// renew extends the lease when that is due, and follows the share that the database grants.
+func (r *relay) renew(ctx context.Context) error {
+	asked := time.Now()
+	if asked.Before(r.renewAt) {
+		return nil
+	}
+	troubles := r.hand.troubles()
+	if r.failure != nil {
+		troubles[""] = store.ErrorText(r.failure)
+	}
+	granted, err := r.Store.Renew(ctx, r.id, r.hand.busySlots(), troubles)
+	if err != nil {
+		return err
+	}
+	if granted.Joined && r.share.Slots != 0 {
+		r.Logger.Warn("outbox: the relay was silent for longer than its lease and lost its share, so messages may be repeated", "lease", r.Store.Lease)
+	}
+	active := granted.Slots & granted.Fair
+	if active != r.active {
+		r.Logger.Debug("outbox: the relay's share changed", "slots", bits.OnesCount64(uint64(active)))
+	}
+	if granted.Joined || granted.Epoch != r.share.Epoch || active != r.active {
+		r.forget()
+	}
+	r.share, r.active = granted.Share, active
+	// Counted from the question, the lease ends here before it does in the database.
+	r.hand.allowUntil(asked.Add(r.Store.Lease))
+
+	every := min(r.Store.Lease/renewalsPerLease, maxRenewEvery)
+	if granted.Slots != granted.Fair {
+		every = min(every, handOverEvery)
+	}
+	r.renewAt = time.Now().Add(every)
+	return nil
+}
+
+// forget drops the rows that are not yet sent, and starts reading from the beginning.
+func (r *relay) forget() {
+	r.hand.dropQueued()
+	r.rescan()
+}

@@ -1,0 +1,111 @@
+package relay
+
+import (
+	"context"
+	"time"
+
+	"github.com/lanebus/lanebus/outbox/internal/store"
+)
+
+const (
+	// readSpan bounds the IDs that one read walks over, and so its time.
+	readSpan = 100_000
+
+	// observeEvery spaces the looks at PostgreSQL's lock table.
+	observeEvery = 50 * time.Millisecond
+
+	// rescanEvery is how soon a row is found that no floor could expect, as after
+	// a restore into a running system.
+	rescanEvery = time.Minute
+)
+
+func (r *relay) rescan() {
+	r.floors, r.rescanAt = floors{}, time.Now().Add(rescanEvery)
+}
+
+// read takes pending rows in hand. more says that it stopped short of the last.
+func (r *relay) read(ctx context.Context) (found int, more bool, err error) {
+	skipped, room := r.hand.room()
+	if !room || r.active == 0 {
+		return 0, false, nil
+	}
+	lastID, err := r.observe(ctx)
+	if err != nil {
+		return 0, false, err
+	}
+	from := r.floors.start(skipped)
+	if lastID != store.Unknown && from > lastID {
+		return 0, false, nil
+	}
+	batch, err := r.Store.Read(ctx, r.scan(from, skipped))
+	if err != nil {
+		return 0, false, err
+	}
+	if batch.Share != r.share {
+		r.forget()
+		r.renewAt = time.Time{}
+		return 0, true, nil
+	}
+	r.floors.advance(skipped, min(batch.Next, r.horizon.settled+1))
+	for topic, firstID := range r.hand.take(batch.Rows) {
+		r.floors.rewind(wholeTopic(topic), firstID)
+	}
+	r.fitReadLimit(batch.Rows)
+	return len(batch.Rows), batch.Next != store.End, nil
+}
+
+// observe returns the last ID given out, and moves the horizon.
+func (r *relay) observe(ctx context.Context) (int64, error) {
+	lastID, err := r.Store.LastID(ctx)
+	if err != nil {
+		return 0, err
+	}
+	now := time.Now()
+	if max(lastID, 0) < r.horizon.next { // the table was restored or made anew
+		r.horizon = horizon{}
+		r.forget()
+	}
+	if now.After(r.rescanAt) {
+		r.rescan()
+	}
+	if lastID > r.horizon.settled && now.After(r.observeAt) {
+		writers, err := r.Store.Writers(ctx)
+		if err != nil {
+			return 0, err
+		}
+		r.horizon.observe(lastID, writers)
+		r.observeAt = now.Add(observeEvery)
+	}
+	return lastID, nil
+}
+
+func (r *relay) scan(from int64, skipped []scope) store.Scan {
+	scan := store.Scan{
+		Relay: r.id, Slots: r.active, From: from, To: store.End,
+		SkipIDs: r.hand.idsFrom(from), MaxRows: r.readLimit, MaxBytes: readBytes,
+	}
+	// A floor cannot follow a read past the horizon, so that read must go to the end.
+	if from+readSpan <= r.horizon.settled {
+		scan.To = from + readSpan
+	}
+	for _, s := range skipped {
+		if s.lane == everyLane {
+			scan.SkipTopics = append(scan.SkipTopics, s.topic)
+		} else {
+			scan.SkipLanes = append(scan.SkipLanes, s.lane)
+		}
+	}
+	return scan
+}
+
+// fitReadLimit asks next time for as many rows as fit in readBytes, because the
+// server sends the rest for nothing.
+func (r *relay) fitReadLimit(rows []*store.Row) {
+	bytes := 0
+	for _, row := range rows {
+		bytes += row.Size
+	}
+	if bytes > 0 {
+		r.readLimit = min(r.BatchSize, 1+readBytes/(bytes/len(rows)))
+	}
+}

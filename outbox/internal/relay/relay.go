@@ -1,0 +1,282 @@
+// Package relay moves rows from an outbox to a broker.
+//
+// One goroutine does all the work on the database, in turns: it records what the
+// broker answered, renews its lease, releases scheduled rows and reads. Each
+// topic with rows in hand has a goroutine that publishes them in waves, so a
+// slow topic or a slow statement delays no other.
+package relay
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/lanebus/lanebus/internal/backoff"
+	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/ids"
+	"github.com/lanebus/lanebus/outbox/internal/store"
+	"github.com/lanebus/lanebus/transports"
+)
+
+// HintEvery is how often one process's writers need to wake the relays. A woken
+// relay keeps looking for longer than this, so the writers between go without.
+const HintEvery = 100 * time.Millisecond
+
+const (
+	alertFor  = HintEvery + 50*time.Millisecond
+	alertPoll = 4 * time.Millisecond
+
+	// Under a steady load, each row found adds to the wait before the next read,
+	// so that statements carry many rows and leave the database to the writers.
+	gatherPerRow = 500 * time.Microsecond
+	maxGather    = 20 * time.Millisecond
+
+	listeningPoll = 100 * time.Millisecond
+	deafPoll      = 20 * time.Millisecond
+
+	// stopTimeout bounds each half of a stop: waiting for the broker, and telling the database.
+	stopTimeout = 5 * time.Second
+)
+
+// Config is what a relay needs.
+type Config struct {
+	Store     *store.Store
+	Publish   func(context.Context, ...transports.Message) error
+	Logger    *slog.Logger
+	BatchSize int
+
+	// PollInterval is the wait of an idle relay. 0 picks one.
+	PollInterval time.Duration
+
+	// Listen asks for the database's notifications, where there are any.
+	Listen bool
+
+	// Wake has room for one hint that rows are on their way.
+	Wake chan struct{}
+}
+
+type relay struct {
+	Config
+	id       string
+	listener listener
+	hand     *hand
+
+	share   store.Share
+	active  store.Slots // the slots being read: those owned, less those being given up
+	renewAt time.Time
+
+	floors    floors
+	horizon   horizon
+	observeAt time.Time
+	rescanAt  time.Time
+	readLimit int
+
+	finishAt   time.Time
+	releaseAt  time.Time
+	alertUntil time.Time
+	failure    error // of the last turn
+}
+
+// Run relays until ctx ends, and then returns nil. It rides out every fault but
+// a closed publisher.
+func Run(ctx context.Context, c Config) error {
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // a stop is no fault
+	}
+	// What is under way at a stop gets time to finish, or it would be repeated.
+	work, abort := context.WithCancel(context.WithoutCancel(ctx))
+	defer abort()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	r := &relay{Config: c, id: ids.New(time.Now()), hand: newHand(c), readLimit: c.BatchSize}
+
+	var helpers sync.WaitGroup
+	helpers.Go(func() {
+		<-ctx.Done()
+		r.hand.allowUntil(time.Time{})
+		select {
+		case <-work.Done():
+		case <-time.After(min(stopTimeout, c.Store.Lease/2)):
+			abort()
+		}
+	})
+	if source, ok := c.Store.DB.(database.Listener); ok && c.Listen {
+		helpers.Go(func() { r.listener.run(ctx, source, c) })
+	}
+
+	err := r.loop(ctx, work)
+	stop()
+	r.hand.allowUntil(time.Time{})
+	r.hand.senders.Wait()
+	abort()
+	r.leave(context.WithoutCancel(ctx))
+	helpers.Wait()
+	return err
+}
+
+func (r *relay) loop(ctx, work context.Context) error {
+	for failures := 0; ctx.Err() == nil; {
+		if err := r.settleHalted(); err != nil {
+			return err
+		}
+		found, more, err := r.turn(work)
+		if ctx.Err() != nil {
+			break
+		}
+		r.noteFailure(err)
+		if err != nil {
+			// The database may come back as another server, with other rows.
+			r.forget()
+			r.horizon, r.renewAt = horizon{}, time.Time{}
+			failures++
+			backoff.Reconnect.Wait(ctx, failures)
+			continue
+		}
+		failures = 0
+		r.hand.startSenders(work)
+		if !more {
+			r.rest(ctx, found)
+		}
+	}
+	return nil
+}
+
+// turn does what is due on the database. more says that it should be called again at once.
+func (r *relay) turn(ctx context.Context) (found int, more bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, max(r.Store.Lease, stopTimeout))
+	defer cancel()
+	// The lease comes first, so that its report tells of a failure of the rest.
+	if err := r.renew(ctx); err != nil {
+		return 0, false, err
+	}
+	if err := r.finish(ctx, false); err != nil {
+		return 0, false, err
+	}
+	moreDue, err := r.releaseDue(ctx)
+	if err != nil {
+		return 0, false, err
+	}
+	found, more, err = r.read(ctx)
+	return found, more || moreDue, err
+}
+
+func (r *relay) noteFailure(err error) {
+	switch {
+	case err != nil && r.failure == nil:
+		r.Logger.Error("outbox: the relay cannot use the database, and keeps trying", "error", err)
+	case err == nil && r.failure != nil:
+		r.Logger.Info("outbox: the relay can use the database again")
+		r.renewAt = time.Time{}
+	}
+	r.failure = err
+}
+
+// rest waits until there may be something to do.
+func (r *relay) rest(ctx context.Context, found int) {
+	now, wake := time.Now(), r.Wake
+	wait := r.PollInterval
+	if wait == 0 {
+		wait = deafPoll
+		if r.listener.listening.Load() {
+			wait = listeningPoll
+		}
+	}
+	switch {
+	case found > 0:
+		r.alertUntil = now.Add(alertFor)
+		wait, wake = min(alertPoll+time.Duration(found)*gatherPerRow, maxGather), nil
+	case now.Before(r.alertUntil):
+		wait = min(wait, alertPoll)
+	case r.hand.hasWork():
+		wait = min(wait, deafPoll)
+	}
+	timer := time.NewTimer(min(wait, r.renewAt.Sub(now), r.releaseAt.Sub(now)))
+	defer timer.Stop()
+	select {
+	case <-wake:
+		r.alertUntil = time.Now().Add(alertFor)
+	case <-r.hand.attention:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+}
+
+// settleHalted deals with the topics whose last wave failed.
+func (r *relay) settleHalted() error {
+	for _, h := range r.hand.takeHalted() {
+		r.floors.rewind(wholeTopic(h.topic), h.firstID)
+		if errors.Is(h.err, transports.ErrClosed) {
+			return h.err
+		}
+	}
+	return nil
+}
+
+// finishEvery gathers confirmed rows into fewer deletes.
+const finishEvery = 20 * time.Millisecond
+
+// finish deletes the confirmed rows and parks the refused ones.
+func (r *relay) finish(ctx context.Context, force bool) error {
+	rows, urgent := r.hand.answered()
+	if len(rows) == 0 || !force && !urgent && time.Now().Before(r.finishAt) {
+		return nil
+	}
+	if err := r.Store.Finish(ctx, rows); err != nil {
+		return err
+	}
+	r.finishAt = time.Now().Add(finishEvery)
+	r.hand.finished(len(rows))
+	for _, row := range rows {
+		if row.Err != nil {
+			r.Logger.Error("outbox: a message is refused for good, and its key is parked",
+				"topic", row.Message.Topic, "id", row.Message.ID, "error", store.ErrorText(row.Err))
+		}
+	}
+	return nil
+}
+
+// dueEvery is how often a relay looks for newly scheduled rows.
+const dueEvery = 250 * time.Millisecond
+
+// releaseDue makes the scheduled rows that are due pending.
+func (r *relay) releaseDue(ctx context.Context) (more bool, err error) {
+	if time.Now().Before(r.releaseAt) {
+		return false, nil
+	}
+	wait, err := r.Store.UntilDue(ctx, dueEvery)
+	if err != nil {
+		return false, err
+	}
+	if wait <= 0 {
+		released, err := r.Store.Release(ctx, r.BatchSize)
+		if err != nil || released == r.BatchSize {
+			return true, err
+		}
+		wait = deafPoll
+	}
+	r.releaseAt = time.Now().Add(wait)
+	return false, nil
+}
+
+// leave records the last answers and frees the slots.
+func (r *relay) leave(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
+	defer cancel()
+	for failures := 1; ; failures++ {
+		err := r.finish(ctx, true)
+		if err == nil {
+			err = r.Store.Leave(ctx, r.id)
+		}
+		rows, _ := r.hand.answered()
+		if err == nil {
+			return
+		}
+		// A lease runs out by itself, so only rows are worth the wait.
+		if len(rows) == 0 || !backoff.Reconnect.Wait(ctx, failures) {
+			r.Logger.Warn("outbox: the relay stopped without telling the database", "messages_to_repeat", len(rows), "error", err)
+			return
+		}
+	}
+}

@@ -1,0 +1,93 @@
+package store
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+// Lane returns the number that the rows of one key of one topic share. It is
+// stored, so it never changes. The hash is one in which users cannot choose a
+// key that shares another's lane. A message with no key gets a lane to itself.
+func Lane(topic, key string) int64 {
+	if key == "" {
+		return rand.Int64() //nolint:gosec // it only spreads rows
+	}
+	sum := sha256.Sum256([]byte(topic + "\x00" + key))
+	return int64(binary.BigEndian.Uint64(sum[:]) >> 1)
+}
+
+// appendHeaders writes each name and value as its length, a varint, and its
+// bytes. JSON could not hold a value that is not UTF-8.
+func appendHeaders(to []byte, headers map[string]string) []byte {
+	if len(headers) == 0 {
+		return to
+	}
+	for _, name := range slices.Sorted(maps.Keys(headers)) {
+		for _, text := range [...]string{name, headers[name]} {
+			to = append(binary.AppendUvarint(to, uint64(len(text))), text...)
+		}
+	}
+	return to
+}
+
+func parseHeaders(encoded []byte) (map[string]string, error) {
+	if len(encoded) == 0 {
+		return nil, nil
+	}
+	headers, all := map[string]string{}, string(encoded)
+	for at := 0; at < len(all); {
+		var pair [2]string
+		for i := range pair {
+			size, width := binary.Uvarint(encoded[at:])
+			if width <= 0 || size > uint64(len(all)-at-width) {
+				return nil, errors.New("the row's headers are cut short")
+			}
+			at += width + int(size)
+			pair[i] = all[at-int(size) : at]
+		}
+		headers[pair[0]] = pair[1]
+	}
+	return headers, nil
+}
+
+func encodeConfig(config *transports.TopicConfig) string {
+	if config == nil {
+		return ""
+	}
+	text, _ := json.Marshal(config) // numbers and strings always encode
+	return string(text)
+}
+
+// configs parses each text once, so that messages share a declaration as they
+// did when they were published. Transports compare the pointers.
+type configs map[string]*transports.TopicConfig
+
+func (c configs) parse(text string) (*transports.TopicConfig, error) {
+	if config, known := c[text]; known || text == "" {
+		return config, nil
+	}
+	config := new(transports.TopicConfig)
+	if err := json.Unmarshal([]byte(text), config); err != nil {
+		return nil, fmt.Errorf("the row's topic declaration: %w", err)
+	}
+	c[text] = config
+	return config, nil
+}
+
+const maxErrorBytes = 1024
+
+// ErrorText returns err as text that a database accepts, of bounded size.
+func ErrorText(err error) string {
+	text := err.Error()
+	text = text[:min(len(text), maxErrorBytes)]
+	return strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", "\uFFFD"), "\uFFFD")
+}

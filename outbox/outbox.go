@@ -1,0 +1,171 @@
+// Package outbox publishes messages with a database transaction: they go out if
+// it commits, in each key's order, and never if it rolls back.
+//
+// Open an outbox with package pgxoutbox or sqloutbox, publish to its [Tx], and
+// run [Outbox.Relay] in any number of processes.
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/outbox/internal/relay"
+	"github.com/lanebus/lanebus/outbox/internal/store"
+)
+
+const (
+	defaultBatchSize = 1000
+	maxBatchSize     = 10_000
+	defaultLease     = 10 * time.Second
+	minLease         = time.Second
+	maxLease         = time.Hour
+)
+
+// ErrNoSchema says that the tables are missing or out of date, and that
+// [Options.SkipMigration] forbids creating them.
+var ErrNoSchema = database.ErrNoSchema
+
+// Options configures an outbox. Nil and the zero value mean the defaults.
+type Options struct {
+	// Table names the main table, and begins the names of four more. On
+	// PostgreSQL it may have a schema. Empty means "lanebus_outbox".
+	Table string
+
+	// SkipMigration makes New check the tables and create nothing, for teams
+	// that run the exported SQL themselves and for tools that only look.
+	SkipMigration bool
+
+	// Logger gets changes of state, never a key or a body. Nil means [slog.Default].
+	Logger *slog.Logger
+
+	// BatchSize is the most rows that a relay reads or publishes at once. It
+	// holds up to nine times as many, which a crash can repeat. 0 means 1,000.
+	BatchSize int
+
+	// Lease is how long a relay that has died or frozen keeps its share of the
+	// keys. 0 means 10 s.
+	Lease time.Duration
+
+	// PollInterval is how often an idle relay looks for rows that nothing woke it
+	// for. 0 means 100 ms while it receives notifications, and otherwise 20 ms.
+	PollInterval time.Duration
+
+	// PollOnly turns PostgreSQL's NOTIFY and LISTEN off. Writers that use
+	// PREPARE TRANSACTION need it.
+	PollOnly bool
+}
+
+func (o *Options) resolve(d database.Dialect) (Options, store.Tables, error) {
+	r := *cmp.Or(o, &Options{})
+	r.Logger = cmp.Or(r.Logger, slog.Default())
+	r.BatchSize = cmp.Or(r.BatchSize, defaultBatchSize)
+	r.Lease = cmp.Or(r.Lease, defaultLease)
+	tables, err := store.NewTables(d, r.Table)
+	faults := []error{err}
+	if r.BatchSize < 0 || r.BatchSize > maxBatchSize {
+		faults = append(faults, fmt.Errorf("field BatchSize is %d, want 0 to %d", r.BatchSize, maxBatchSize))
+	}
+	if r.Lease < minLease || r.Lease > maxLease {
+		faults = append(faults, fmt.Errorf("field Lease is %v, want 0, or %v to %v", r.Lease, minLease, maxLease))
+	}
+	if r.PollInterval < 0 {
+		faults = append(faults, fmt.Errorf("field PollInterval is %v, want 0 or more", r.PollInterval))
+	}
+	return r, tables, failed("options", errors.Join(faults...))
+}
+
+// Outbox is what the outboxes of packages pgxoutbox and sqloutbox have in
+// common. It is safe for concurrent use, and needs no closing.
+type Outbox struct {
+	store *store.Store
+	opts  Options
+
+	opened time.Time
+	hintAt atomic.Int64 // the time since opened after which a writer wakes the relays
+	wakes  sync.Map     // of this process's relays: chan struct{} to nothing
+}
+
+// New is for packages pgxoutbox and sqloutbox. Programs call their New.
+func New(ctx context.Context, db database.DB, opts *Options) (*Outbox, error) {
+	resolved, tables, err := opts.resolve(db.Dialect())
+	if err != nil {
+		return nil, err
+	}
+	if err := tables.Schema().Prepare(ctx, db, resolved.SkipMigration); err != nil {
+		return nil, fmt.Errorf("outbox: %w", err)
+	}
+	resolved.Logger = resolved.Logger.With("table", tables.Name())
+	return &Outbox{store: store.New(db, tables, resolved.Lease), opts: resolved, opened: time.Now()}, nil
+}
+
+// Dialect is a kind of database.
+type Dialect string
+
+// The supported databases.
+const (
+	Postgres Dialect = "postgres"
+	SQLite   Dialect = "sqlite"
+)
+
+// Schema returns the SQL that creates or updates the tables, for a migration
+// tool. It can be run twice. Of opts, only Table matters.
+func Schema(dialect Dialect, opts *Options) (string, error) {
+	d, ok := map[Dialect]database.Dialect{Postgres: database.Postgres, SQLite: database.SQLite}[dialect]
+	if !ok {
+		return "", fmt.Errorf("outbox: the dialect is %q, want %q or %q", dialect, Postgres, SQLite)
+	}
+	_, tables, err := opts.resolve(d)
+	if err != nil {
+		return "", err
+	}
+	return tables.Schema().SQL(), nil
+}
+
+// Relay publishes committed rows to a bus, and deletes each once the broker has
+// confirmed it. Relays in any number of processes share the keys between them.
+//
+// It blocks, and rides out outages of the database and the broker, which show in
+// the log and in [Outbox.Health]. When ctx ends it waits for the confirms that
+// are under way and returns nil, so close the bus and the pool after that. If
+// the bus is closed first, it returns an error that wraps [bus.ErrClosed].
+func (o *Outbox) Relay(ctx context.Context, to bus.Publisher) error {
+	if b, isBus := to.(*bus.Bus); to == nil || isBus && b == nil {
+		return errors.New("outbox: relay: the bus is nil")
+	}
+	wake := make(chan struct{}, 1)
+	o.wakes.Store(wake, nil)
+	defer o.wakes.Delete(wake)
+	return failed("relay", relay.Run(ctx, relay.Config{
+		Store: o.store, Publish: to.Publish, Logger: o.opts.Logger, BatchSize: o.opts.BatchSize,
+		PollInterval: o.opts.PollInterval, Listen: !o.opts.PollOnly, Wake: wake,
+	}))
+}
+
+// hint wakes this process's relays if it is time to, and reports whether the
+// caller should wake the others. Transactions that NOTIFY commit one at a time,
+// under a lock that is global to the server, so few of them may.
+func (o *Outbox) hint() bool {
+	now, due := time.Since(o.opened), o.hintAt.Load()
+	if int64(now) < due || !o.hintAt.CompareAndSwap(due, int64(now+relay.HintEvery)) {
+		return false
+	}
+	for wake := range o.wakes.Range {
+		relay.Signal(wake.(chan struct{}))
+	}
+	return !o.opts.PollOnly
+}
+
+func failed(doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("outbox: %s: %w", doing, err)
+}

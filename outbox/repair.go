@@ -1,0 +1,78 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/lanebus/lanebus/outbox/internal/store"
+)
+
+// Filter selects parked messages. Each field that is set must match.
+type Filter struct {
+	Topic, Key, ID string
+
+	// All must be set when no other field is, so that a missing argument never
+	// selects everything.
+	All bool
+}
+
+// Retry has the relays try the selected parked messages again, and returns how
+// many there were. One that is refused again is parked again.
+func (o *Outbox) Retry(ctx context.Context, f Filter) (int, error) {
+	n, err := o.unpark(ctx, f, false)
+	return n, failed("retry", err)
+}
+
+// Drop deletes the selected parked messages, and returns how many. The messages
+// behind them go out.
+func (o *Outbox) Drop(ctx context.Context, f Filter) (int, error) {
+	n, err := o.unpark(ctx, f, true)
+	return n, failed("drop", err)
+}
+
+func (o *Outbox) unpark(ctx context.Context, f Filter, drop bool) (int, error) {
+	if f == (Filter{}) {
+		return 0, errors.New("the filter is empty: set Topic, Key, ID or All")
+	}
+	return change(store.Match{Topic: f.Topic, Key: f.Key, ID: f.ID}, func(m store.Match) (int, error) {
+		return o.store.Unpark(ctx, m, drop)
+	})
+}
+
+// Erase deletes a key's messages, whether pending, parked or scheduled, and
+// returns how many. An empty topic means every topic. Those that a relay has
+// already read may still go out.
+func (o *Outbox) Erase(ctx context.Context, topic, key string) (int, error) {
+	if key == "" {
+		return 0, errors.New("outbox: erase: the key is empty")
+	}
+	n, err := o.remove(ctx, store.Match{Topic: topic, Key: key})
+	return n, failed("erase", err)
+}
+
+// Purge is [Outbox.Erase] for all messages to a topic, such as one that will
+// never have a subscription.
+func (o *Outbox) Purge(ctx context.Context, topic string) (int, error) {
+	if topic == "" {
+		return 0, errors.New("outbox: purge: the topic is empty")
+	}
+	n, err := o.remove(ctx, store.Match{Topic: topic})
+	return n, failed("purge", err)
+}
+
+func (o *Outbox) remove(ctx context.Context, m store.Match) (int, error) {
+	return change(m, func(m store.Match) (int, error) { return o.store.Remove(ctx, m) })
+}
+
+// change checks m and applies it. After an error nothing is known to have changed.
+func change(m store.Match, apply func(store.Match) (int, error)) (int, error) {
+	if notText(m.Topic) || notText(m.ID) {
+		return 0, fmt.Errorf("the topic is %q and the ID %q, want UTF-8 with no NUL", m.Topic, m.ID)
+	}
+	n, err := apply(m)
+	if err != nil {
+		return 0, err
+	}
+	return n, nil
+}

@@ -1,0 +1,47 @@
+// Package sqloutbox is the outbox on PostgreSQL or SQLite through database/sql.
+// It links no driver.
+package sqloutbox
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+
+	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/outbox"
+)
+
+// Options configures [New].
+type Options = outbox.Options
+
+// Outbox is an [outbox.Outbox] that writes in database/sql transactions.
+type Outbox struct {
+	*outbox.Outbox
+	dialect database.Dialect
+}
+
+// New asks db which database it is, creates or migrates the tables, safely from
+// many processes at once, and returns the outbox. The caller still owns db.
+//
+// Open SQLite so that your own transactions wait for its lock. With modernc.org/sqlite:
+//
+//	file:app.db?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)&_txlock=immediate
+func New(ctx context.Context, db *sql.DB, opts *Options) (*Outbox, error) {
+	wrapped, err := database.FromSQL(ctx, db)
+	if err != nil {
+		return nil, fmt.Errorf("outbox: %w", err)
+	}
+	box, err := outbox.New(ctx, wrapped, opts)
+	if err != nil {
+		return nil, err
+	}
+	return &Outbox{box, wrapped.Dialect()}, nil
+}
+
+// Tx returns the publisher that writes in tx.
+func (o *Outbox) Tx(tx *sql.Tx) *outbox.Tx {
+	if tx == nil {
+		return outbox.NewTx(o.Outbox, nil)
+	}
+	return outbox.NewTx(o.Outbox, database.FromSQLTx(tx, o.dialect))
+}

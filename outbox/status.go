@@ -1,0 +1,125 @@
+package outbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+// maxParkedListed bounds [Status.Parked].
+const maxParkedListed = 1000
+
+// Status is an outbox's state, as its database has it.
+type Status struct {
+	// Pending counts the committed messages that the broker has not confirmed,
+	// those of parked keys included.
+	Pending int64
+
+	// OldestAge is how long the oldest of them has waited; 0 if there is none.
+	OldestAge time.Duration
+
+	// Scheduled counts the messages that wait for their time.
+	Scheduled int64
+
+	// ParkedKeys counts the parked keys, and Parked lists the oldest 1,000.
+	ParkedKeys int64
+	Parked     []Parked
+
+	// Relays counts the relays that are alive, in all processes.
+	Relays int
+
+	// Troubles is what those relays are riding out.
+	Troubles []Trouble
+}
+
+// Parked is a message that was refused for good. Its key's later messages wait
+// until [Outbox.Retry] succeeds or [Outbox.Drop] removes it.
+type Parked struct {
+	Topic, Key, ID string
+	Error          string
+	Since          time.Time
+
+	// Behind counts the messages that wait for it.
+	Behind int64
+}
+
+// Trouble is why messages wait although no key is parked: an outage, a topic
+// with no subscription, or a declaration that differs from the broker's.
+type Trouble struct {
+	// Topic is empty if the trouble is with the database.
+	Topic string
+	Error string
+}
+
+// Status counts every row, so call it every few seconds at most. It needs no
+// relay in this process.
+func (o *Outbox) Status(ctx context.Context) (Status, error) {
+	counts, err := o.store.Count(ctx)
+	if err != nil {
+		return Status{}, failed("status", err)
+	}
+	s := Status{Pending: counts.Pending, OldestAge: counts.Oldest, Scheduled: counts.Scheduled}
+	if s.Relays, s.Troubles, err = o.relays(ctx); err != nil {
+		return Status{}, failed("status", err)
+	}
+	parked, total, err := o.store.Parked(ctx, maxParkedListed)
+	if err != nil || total == 0 {
+		return s, failed("status", err)
+	}
+	depths, err := o.store.ParkedDepths(ctx)
+	s.ParkedKeys = total
+	for _, p := range parked {
+		s.Parked = append(s.Parked, Parked{
+			Topic: p.Topic, Key: p.Key, ID: p.ID, Error: p.Error, Since: p.Since, Behind: max(depths[p.Lane]-1, 0),
+		})
+	}
+	return s, failed("status", err)
+}
+
+func (o *Outbox) relays(ctx context.Context) (int, []Trouble, error) {
+	relays, err := o.store.Relays(ctx)
+	byTopic := map[string]string{}
+	for _, reported := range relays {
+		maps.Copy(byTopic, reported)
+	}
+	var troubles []Trouble
+	for _, topic := range slices.Sorted(maps.Keys(byTopic)) {
+		troubles = append(troubles, Trouble{Topic: topic, Error: byTopic[topic]})
+	}
+	return len(relays), troubles, err
+}
+
+// Health returns nil if the database answers and nothing holds messages up.
+// Otherwise it names each fault: a [Trouble], parked keys, or rows with no relay
+// to send them. It speaks for all processes, so it suits an alert, not a probe
+// that restarts one. Its cost does not grow with the backlog.
+func (o *Outbox) Health(ctx context.Context) error {
+	relays, troubles, err := o.relays(ctx)
+	if err != nil {
+		return failed("the database", err)
+	}
+	var faults []error
+	for _, t := range troubles {
+		if t.Topic == "" {
+			faults = append(faults, fmt.Errorf("outbox: a relay cannot use the database: %s", t.Error))
+		} else {
+			faults = append(faults, fmt.Errorf("outbox: messages to %q wait: %s", t.Topic, t.Error))
+		}
+	}
+	parked, total, err := o.store.Parked(ctx, 1)
+	faults = append(faults, failed("the database", err))
+	for _, p := range parked {
+		faults = append(faults, fmt.Errorf("outbox: parked keys: %d, the oldest behind message %q to %q: %s", total, p.ID, p.Topic, p.Error))
+	}
+	if relays == 0 {
+		waiting, err := o.store.HasWork(ctx)
+		faults = append(faults, failed("the database", err))
+		if waiting {
+			faults = append(faults, errors.New("outbox: messages wait, and no relay is running"))
+		}
+	}
+	return errors.Join(faults...)
+}

@@ -42,6 +42,10 @@ type DB interface {
 	// it waits for the write lock, so do no slow work before the commit. ctx must
 	// last until the transaction ends.
 	Begin(ctx context.Context) (Tx, error)
+
+	// BeginAtDefault is Begin at the server's default isolation level, for a
+	// transaction in which a user's code runs.
+	BeginAtDefault(ctx context.Context) (Tx, error)
 }
 
 // Tx is a transaction.

@@ -146,3 +146,7 @@ func (p persistent) Query(ctx context.Context, each func(Row) error, statement s
 func (p persistent) Begin(ctx context.Context) (Tx, error) {
 	return Persist(ctx, func() (Tx, error) { return p.DB.Begin(ctx) })
 }
+
+func (p persistent) BeginAtDefault(ctx context.Context) (Tx, error) {
+	return Persist(ctx, func() (Tx, error) { return p.DB.BeginAtDefault(ctx) })
+}

@@ -93,10 +93,15 @@ type sqlPool struct {
 const takeWriteLock = "PRAGMA incremental_vacuum(1)"
 
 func (p sqlPool) Begin(ctx context.Context) (Tx, error) {
-	opts := &sql.TxOptions{Isolation: sql.LevelReadCommitted}
 	if p.dialect == SQLite {
-		opts = nil
+		return p.begin(ctx, nil)
 	}
+	return p.begin(ctx, &sql.TxOptions{Isolation: sql.LevelReadCommitted})
+}
+
+func (p sqlPool) BeginAtDefault(ctx context.Context) (Tx, error) { return p.begin(ctx, nil) }
+
+func (p sqlPool) begin(ctx context.Context, opts *sql.TxOptions) (Tx, error) {
 	tx, err := p.db.BeginTx(ctx, opts)
 	if err != nil {
 		return nil, err

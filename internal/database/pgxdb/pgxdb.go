@@ -62,7 +62,15 @@ type pgxPool struct {
 }
 
 func (p pgxPool) Begin(ctx context.Context) (database.Tx, error) {
-	tx, err := p.pool.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+	return p.begin(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
+}
+
+func (p pgxPool) BeginAtDefault(ctx context.Context) (database.Tx, error) {
+	return p.begin(ctx, pgx.TxOptions{})
+}
+
+func (p pgxPool) begin(ctx context.Context, opts pgx.TxOptions) (database.Tx, error) {
+	tx, err := p.pool.BeginTx(ctx, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -36,8 +36,9 @@ func causeIn(ctx context.Context) *cause {
 // passTo fills in what the publisher left empty. It leaves out a foreign ID so
 // long that it could make every publish of the handler break the header limit.
 func (c *cause) passTo(meta *handler.Meta) {
-	if meta.CorrelationID == "" {
-		meta.CorrelationID = meta.Headers[headerWatermillCorrelation]
+	if len(meta.Headers) > 0 {
+		meta.CorrelationID = cmp.Or(meta.CorrelationID, meta.Headers[headerCorrelation], meta.Headers[headerWatermillCorrelation])
+		meta.CausationID = cmp.Or(meta.CausationID, meta.Headers[headerCausation])
 	}
 	if c == nil {
 		return

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/transports"
@@ -31,13 +33,32 @@ const (
 
 	maxAttributeBytes = 1024
 
-	// unreadableVersion stands for a schema version that is not a number.
+	// unreadableVersion stands for a schema version that is not a whole number from 1.
 	unreadableVersion = -1
 )
 
-// sealEnvelope returns meta's headers, which it may change, with its other
-// fields added. A message with a Type becomes a CloudEvent in binary mode.
+// sealEnvelope returns the headers of a message that is being published.
 func sealEnvelope(meta *handler.Meta) map[string]string {
+	if meta.Type != "" {
+		meta.SchemaVersion = cmp.Or(meta.SchemaVersion, 1)
+	}
+	return lowerAttributes(meta)
+}
+
+// Pack is the inverse of [Unpack], for adapters: it moves a message's envelope
+// from the Meta into a copy of the headers, in binary mode. Unlike publishing,
+// it fills in nothing.
+func Pack(m handler.Message[[]byte]) transports.Message {
+	m.Headers = maps.Clone(m.Headers)
+	return transports.Message{
+		Topic: m.Topic, ID: m.ID, Key: m.Key, Body: m.Data, Headers: lowerAttributes(&m.Meta),
+		Time: m.Time, Tombstone: m.Tombstone,
+	}
+}
+
+// lowerAttributes returns meta's headers, which it may change, with its other
+// fields added. A message with a Type becomes a CloudEvent in binary mode.
+func lowerAttributes(meta *handler.Meta) map[string]string {
 	headers := meta.Headers
 	set := func(name, value string) {
 		if value == "" {
@@ -53,9 +74,13 @@ func sealEnvelope(meta *handler.Meta) map[string]string {
 		set(headerID, meta.ID)
 		set(headerType, meta.Type)
 		set(headerSource, meta.Source)
-		set(headerTime, meta.Time.UTC().Format(time.RFC3339Nano))
-		set(headerKey, meta.Key)
-		meta.SchemaVersion = cmp.Or(meta.SchemaVersion, 1)
+		if !meta.Time.IsZero() {
+			set(headerTime, meta.Time.UTC().Format(time.RFC3339Nano))
+		}
+		// A binary key still travels, as the broker's own.
+		if isEventString(meta.Key) {
+			set(headerKey, meta.Key)
+		}
 	}
 	if meta.SchemaVersion > 0 {
 		set(headerVersion, strconv.Itoa(meta.SchemaVersion))
@@ -65,6 +90,13 @@ func sealEnvelope(meta *handler.Meta) map[string]string {
 	set(headerWatermillCorrelation, meta.CorrelationID)
 	set(headerCausation, meta.CausationID)
 	return headers
+}
+
+// isEventString reports whether CloudEvents allows text in an attribute.
+func isEventString(text string) bool {
+	return utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool {
+		return unicode.IsControl(r) || r >= 0xFDD0 && unicode.Is(unicode.Noncharacter_Code_Point, r)
+	})
 }
 
 // withSource gives a source to the events that lack one, in a copy. It happens
@@ -118,9 +150,10 @@ func normalized(headers map[string]string) map[string]string {
 		renamed := make(map[string]string, len(headers))
 		for name, value := range headers {
 			if attribute, ok := strings.CutPrefix(name, prefix); ok {
-				name = transports.EventPrefix + attribute
+				renamed[transports.EventPrefix+attribute] = value
+			} else if _, taken := renamed[name]; !taken { // the AMQP spelling wins, in any map order
+				renamed[name] = value
 			}
-			renamed[name] = value
 		}
 		return renamed
 	}
@@ -141,7 +174,7 @@ func liftAttributes(meta *handler.Meta) {
 	meta.CausationID = lift(headerCausation)
 	if text, ok := headers[headerVersion]; ok {
 		meta.SchemaVersion = unreadableVersion
-		if version, err := strconv.Atoi(text); err == nil && version >= 0 {
+		if version, err := strconv.Atoi(text); err == nil && version > 0 {
 			meta.SchemaVersion = version
 			delete(headers, headerVersion)
 		}
@@ -151,8 +184,10 @@ func liftAttributes(meta *handler.Meta) {
 		meta.Key = cmp.Or(meta.Key, lift(headerKey))
 		meta.Type, meta.Source = lift(headerType), lift(headerSource)
 		meta.ContentType = cmp.Or(lift(transports.HeaderContentType), lift(headerContentType))
-		if at, err := time.Parse(time.RFC3339Nano, lift(headerTime)); err == nil {
+		// RFC 3339 allows a lower-case T and Z, and Go's parser does not.
+		if at, err := time.Parse(time.RFC3339Nano, strings.ToUpper(headers[headerTime])); err == nil {
 			meta.Time = at
+			delete(headers, headerTime)
 		}
 	}
 	if len(headers) == 0 {

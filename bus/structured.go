@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,7 +11,12 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-const structuredMediaType = "application/cloudevents"
+const (
+	structuredMediaType = "application/cloudevents"
+
+	// headerOldEncoding is how CloudEvents 0.3 marked binary data.
+	headerOldEncoding = transports.EventPrefix + "datacontentencoding"
+)
 
 func isStructured(contentType string) bool {
 	return len(contentType) >= len(structuredMediaType) && strings.EqualFold(contentType[:len(structuredMediaType)], structuredMediaType)
@@ -27,35 +33,50 @@ func unpackStructured(m *handler.Message[[]byte]) error {
 		return fmt.Errorf("the CloudEvents format is %q, want %s+json", format, structuredMediaType)
 	}
 	var members map[string]json.RawMessage
-	if err := json.Unmarshal(m.Data, &members); err != nil {
+	if err := json.Unmarshal(bytes.TrimPrefix(m.Data, []byte("\uFEFF")), &members); err != nil {
 		return fmt.Errorf("the structured CloudEvent is not a JSON object: %w", err)
+	}
+	if jsonText(members["specversion"]) == "" {
+		return errors.New("the structured CloudEvent has no specversion")
 	}
 	delete(m.Headers, transports.HeaderContentType)
 	for name, value := range members {
-		if name != "data" && name != "data_base64" && string(value) != "null" {
+		if name != "data" && name != "data_base64" && isSet(value) {
 			m.Headers[transports.EventPrefix+name] = jsonText(value)
 		}
 	}
-	if m.Headers[transports.HeaderEventSpec] == "" {
-		return errors.New("the structured CloudEvent has no specversion")
-	}
+	return unpackData(m, members["data"], members["data_base64"])
+}
 
+func unpackData(m *handler.Message[[]byte], plain, encoded json.RawMessage) error {
+	if isSet(plain) && isSet(encoded) {
+		return errors.New("the structured CloudEvent has both data and data_base64")
+	}
+	if strings.EqualFold(m.Headers[headerOldEncoding], "base64") && isSet(plain) {
+		delete(m.Headers, headerOldEncoding)
+		encoded = plain
+	}
 	m.Data = nil
-	if encoded := members["data_base64"]; encoded != nil && string(encoded) != "null" {
+	switch kind := mediaType(m.Headers[headerContentType]); {
+	case isSet(encoded):
+		if encoded[0] != '"' {
+			return errors.New("the structured CloudEvent's data_base64 is not a string")
+		}
 		if err := json.Unmarshal(encoded, &m.Data); err != nil {
 			return fmt.Errorf("the structured CloudEvent's data_base64: %w", err)
 		}
-		return nil
-	}
-	m.Data = members["data"]
-	switch kind := mediaType(m.Headers[headerContentType]); {
+	case plain == nil:
 	case kind == "":
-		m.Headers[headerContentType] = "application/json"
-	case !strings.HasSuffix(kind, "/json") && !strings.HasSuffix(kind, "+json"):
-		m.Data = []byte(jsonText(m.Data))
+		m.Data, m.Headers[headerContentType] = plain, "application/json"
+	case strings.HasSuffix(kind, "/json") || strings.HasSuffix(kind, "+json"):
+		m.Data = plain
+	default:
+		m.Data = []byte(jsonText(plain))
 	}
 	return nil
 }
+
+func isSet(member json.RawMessage) bool { return member != nil && string(member) != "null" }
 
 // jsonText returns a JSON string's content, and any other value as written.
 func jsonText(value json.RawMessage) string {

@@ -1,0 +1,190 @@
+package kafka
+
+import (
+	"encoding/base64"
+	"encoding/hex"
+	"fmt"
+	"math/bits"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/IBM/sarama"
+)
+
+const (
+	// maxMetadataBytes is the default of the broker's offset.metadata.max.bytes.
+	maxMetadataBytes = 4096
+
+	// maxUnfinished offsets always fit maxMetadataBytes, provided that they lie
+	// within two billion of each other.
+	maxUnfinished = 1024
+
+	checkpointVersion = "lanebus1"
+)
+
+// checkpoint is a group's place in a partition: everything below high is
+// finished, except the offsets in unfinished, which rise.
+//
+// It is committed as its lowest unfinished offset, which is all that other
+// clients read, and this metadata:
+//
+//	lanebus1:<topic tag>:<that offset>:<high>:<count>:<k>:<gaps>
+//
+// The gaps between the count unfinished offsets are Rice-coded with parameter k,
+// in unpadded URL-safe base64.
+type checkpoint struct {
+	high       int64
+	unfinished []int64
+}
+
+func (c checkpoint) floor() int64 {
+	if len(c.unfinished) > 0 {
+		return c.unfinished[0]
+	}
+	return c.high
+}
+
+func (c checkpoint) finished(offset int64) bool {
+	if offset >= c.high {
+		return false
+	}
+	_, found := slices.BinarySearch(c.unfinished, offset)
+	return !found
+}
+
+// from drops what lies below an offset.
+func (c checkpoint) from(offset int64) checkpoint {
+	i, _ := slices.BinarySearch(c.unfinished, offset)
+	return checkpoint{max(c.high, offset), c.unfinished[i:]}
+}
+
+// waiting counts the offsets below end that are not finished.
+func (c checkpoint) waiting(end int64) int64 {
+	below, _ := slices.BinarySearch(c.unfinished, end)
+	return int64(below) + max(end-c.high, 0)
+}
+
+// topicTag tells a topic from an earlier one of its name. It is empty if the
+// broker gives no IDs.
+func topicTag(id sarama.Uuid) string {
+	if id == (sarama.Uuid{}) {
+		return ""
+	}
+	return hex.EncodeToString(id[:4])
+}
+
+// commit encodes the checkpoint within limit bytes. If it must, it forgets the
+// highest finished offsets, whose messages may then come again.
+func (c checkpoint) commit(tag string, limit int) commit {
+	for {
+		k, gaps := riceEncode(c.unfinished)
+		metadata := fmt.Sprintf("%s:%s:%d:%d:%d:%d:%s", checkpointVersion, tag, c.floor(), c.high, len(c.unfinished), k,
+			base64.RawURLEncoding.EncodeToString(gaps))
+		switch {
+		case len(metadata) <= limit && len(c.unfinished) <= maxUnfinished:
+			return commit{c.floor(), metadata}
+		case len(c.unfinished) == 0:
+			return commit{offset: c.high}
+		}
+		keep := len(c.unfinished) * 3 / 4
+		c = checkpoint{c.unfinished[keep], c.unfinished[:keep]}
+	}
+}
+
+// checkpoint reads a commit. Metadata that is foreign, damaged, or written for
+// another offset says nothing, which can only repeat messages. stale says that
+// the commit was made for an earlier topic of the same name.
+func (c commit) checkpoint(tag string) (_ checkpoint, stale bool) {
+	plain := checkpoint{high: c.offset}
+	fields := strings.Split(c.metadata, ":")
+	if len(fields) != 7 || fields[0] != checkpointVersion {
+		return plain, false
+	}
+	var numbers [4]int64
+	for i := range numbers {
+		var err error
+		if numbers[i], err = strconv.ParseInt(fields[2+i], 10, 64); err != nil || numbers[i] < 0 {
+			return plain, false
+		}
+	}
+	floor, high, count, k := numbers[0], numbers[1], numbers[2], numbers[3]
+	gaps, err := base64.RawURLEncoding.DecodeString(fields[6])
+	if err != nil || floor != c.offset || count > maxUnfinished || k > 62 {
+		return plain, false
+	}
+	if tag != "" && fields[1] != "" && fields[1] != tag {
+		return plain, true
+	}
+	if unfinished := riceDecode(gaps, int(k), int(count), floor, high); unfinished != nil {
+		return checkpoint{high, unfinished}, false
+	}
+	return plain, false
+}
+
+// riceEncode writes each gap as its high bits in unary and its k low bits. With
+// k taken from the mean gap, that is under k+3 bits a gap however they are spread.
+func riceEncode(offsets []int64) (k int, code []byte) {
+	if len(offsets) < 2 {
+		return 0, nil
+	}
+	mean := (offsets[len(offsets)-1] - offsets[0]) / int64(len(offsets)-1)
+	k = bits.Len64(uint64(mean)) - 1
+	written := 0
+	write := func(bit int64) {
+		if written%8 == 0 {
+			code = append(code, 0)
+		}
+		code[written/8] |= byte(bit) << (written % 8)
+		written++
+	}
+	for i, offset := range offsets[1:] {
+		gap := offset - offsets[i] - 1
+		for range gap >> k {
+			write(0)
+		}
+		write(1)
+		for shift := range k {
+			write(gap >> shift & 1)
+		}
+	}
+	return k, code
+}
+
+// riceDecode returns count offsets from first and below high, or nil.
+func riceDecode(code []byte, k, count int, first, high int64) []int64 {
+	if count == 0 || first >= high {
+		return nil
+	}
+	read := 0
+	next := func() int64 {
+		read++
+		if read > len(code)*8 {
+			return 1
+		}
+		return int64(code[(read-1)/8] >> ((read - 1) % 8) & 1)
+	}
+	offsets := append(make([]int64, 0, count), first)
+	for last := first; len(offsets) < count; offsets = append(offsets, last) {
+		var gap int64
+		for next() == 0 {
+			gap++
+		}
+		room := high - last - 1
+		if gap > room>>k {
+			return nil
+		}
+		gap <<= k
+		for shift := range k {
+			gap |= next() << shift
+		}
+		if gap >= room {
+			return nil
+		}
+		last += gap + 1
+	}
+	if (read+7)/8 != len(code) {
+		return nil
+	}
+	return offsets
+}

@@ -1,0 +1,217 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+// What a member reports to the health check.
+const (
+	subjectCommits     = "commits are failing"
+	subjectCoordinator = "the group's coordinator does not answer"
+	subjectFetches     = "a partition cannot be read"
+	subjectRebalance   = "the group cannot be joined"
+)
+
+var errSessionOver = errors.New("the member has left")
+
+type groupTopic struct{ group, topic string }
+
+// session is one call of Consume: one member of the group, from joining to leaving.
+type session struct {
+	t       *Transport
+	sub     transports.Subscription
+	member  transports.Member
+	group   *membership
+	fetcher *fetcher
+	topics  []string // the subscription's, then its redrives
+	watch   topicWatch
+
+	// end loses whatever the session still owns.
+	end     context.CancelCauseFunc
+	workers sync.WaitGroup
+
+	rejoin    chan struct{}
+	commitNow chan struct{}
+	released  chan struct{} // a claim has been given up
+
+	mu       sync.Mutex
+	claims   map[topicPartition]*claim
+	sizes    map[string]int // of the topics, as of the last rebalance
+	round    int            // odd during a rebalance
+	lease    *time.Timer
+	expiry   time.Time
+	stopping bool
+}
+
+// Consume implements [transports.Transport].
+func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, member transports.Member) error {
+	s := &session{
+		t: t, sub: sub, member: member, group: newMembership(t, sub.Group()),
+		topics: []string{sub.Topic, redriveTopic(sub)},
+		claims: map[topicPartition]*claim{}, sizes: map[string]int{},
+		rejoin: make(chan struct{}, 1), commitNow: make(chan struct{}, 1), released: make(chan struct{}, 1),
+	}
+	switch err := s.findTopics(ctx); {
+	case ctx.Err() != nil:
+		return nil
+	case err != nil:
+		return ours(err)
+	}
+	return ours(s.run(ctx))
+}
+
+func (s *session) findTopics(ctx context.Context) error {
+	if err := checkSupported(s.sub.Config, s.sub.Queue); err != nil {
+		return err
+	}
+	layouts, err := s.t.cluster.existing(ctx, s.topics...)
+	if err != nil {
+		return err
+	}
+	s.watch = newTopicWatch(s.t.cluster, layouts...)
+	for _, l := range layouts {
+		s.sizes[l.name] = len(l.leaders)
+	}
+	// Deleting a topic deletes its offsets, so only this process can still tell.
+	source := layouts[0]
+	if before, known := s.t.incarnations.Swap(groupTopic{s.sub.Group(), source.name}, source.id); known && replaced(before.(sarama.Uuid), source.id) {
+		for partition := range source.leaders {
+			s.member.Gap(partition, 0, 0)
+		}
+	}
+	return nil
+}
+
+func (s *session) run(ctx context.Context) error {
+	// The session outlives ctx: it must stay in the group until its last commit.
+	bound, unbind := s.t.cluster.bind(context.WithoutCancel(ctx))
+	defer unbind()
+	life, end := context.WithCancelCause(bound)
+	s.end = end
+	s.fetcher = newFetcher(life, s.t, func(err error) { s.member.Trouble(subjectFetches, err) })
+	for _, work := range [...]func(context.Context){s.keepAssigned, s.keepAlive, s.keepCommitted, s.watchTopics} {
+		s.workers.Go(func() { work(life) })
+	}
+
+	select {
+	case <-ctx.Done():
+		s.stop(life)
+	case <-life.Done():
+	}
+	end(errSessionOver)
+	s.workers.Wait()
+	s.fetcher.close()
+	if s.lease != nil {
+		s.lease.Stop()
+	}
+	s.group.leave(ctx)
+	if cause := context.Cause(life); !errors.Is(cause, errSessionOver) && (ctx.Err() == nil || len(s.claims) > 0) {
+		return cause
+	}
+	return nil
+}
+
+func (s *session) stop(life context.Context) {
+	s.mu.Lock()
+	s.stopping = true
+	s.mu.Unlock()
+	limit := s.sub.DrainTimeout + transports.SettleTimeout - leaveTimeout - time.Second
+	overdue := time.AfterFunc(limit, func() { s.end(fmt.Errorf("the last commit was not recorded within %v", limit)) })
+	defer overdue.Stop()
+	s.releaseAll(life)
+}
+
+// releaseAll revokes every claim, and waits until each is drained and committed.
+func (s *session) releaseAll(life context.Context) {
+	poll := time.NewTicker(commitInterval) // two may wait for the one signal
+	defer poll.Stop()
+	for life.Err() == nil {
+		claims := s.owned()
+		if len(claims) == 0 {
+			return
+		}
+		for _, c := range claims {
+			c.revoke()
+		}
+		select {
+		case <-s.released:
+		case <-poll.C:
+		case <-life.Done():
+		}
+	}
+}
+
+func (s *session) owned() []*claim {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.claims))
+}
+
+// apply revokes the claims that are no longer assigned, and starts the new ones.
+func (s *session) apply(life context.Context, assigned []topicPartition) error {
+	gained := slices.DeleteFunc(slices.Clone(assigned), func(tp topicPartition) bool { return !slices.Contains(s.topics, tp.topic) })
+	for _, c := range s.owned() {
+		if !slices.Contains(assigned, c.at) {
+			c.revoke()
+		}
+		gained = slices.DeleteFunc(gained, func(tp topicPartition) bool { return tp == c.at })
+	}
+	if len(gained) == 0 {
+		return nil
+	}
+	commits, err := s.t.cluster.committed(life, s.sub.Group(), gained...)
+	if err != nil {
+		return err
+	}
+	starts := map[topicPartition]checkpoint{}
+	var unread []topicPartition
+	for _, tp := range gained {
+		found, ok := commits[tp]
+		start, stale := found.checkpoint(topicTag(s.watch.ids[tp.topic]))
+		if starts[tp] = start; !ok || stale {
+			unread = append(unread, tp)
+		}
+	}
+	oldest, err := s.t.cluster.oldest(life, unread...)
+	if err != nil {
+		return err
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopping || life.Err() != nil {
+		return nil
+	}
+	var feeds []*feed
+	for _, tp := range gained {
+		first, isUnread := oldest[tp]
+		if isUnread {
+			starts[tp] = checkpoint{high: first}
+		}
+		c := newClaim(tp, s.sub, s.member, starts[tp])
+		if old, stale := commits[tp]; stale && isUnread {
+			s.member.Gap(c.number, max(old.offset, first), first)
+		}
+		c.tag, c.recorded = topicTag(s.watch.ids[tp.topic]), commits[tp]
+		s.claims[tp], feeds = c, append(feeds, c.feed)
+	}
+	s.fetcher.add(feeds...)
+	for _, tp := range gained {
+		c := s.claims[tp]
+		s.workers.Go(func() {
+			c.run(life, s.fetcher)
+			signal(s.commitNow)
+		})
+	}
+	return nil
+}

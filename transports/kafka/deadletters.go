@@ -1,0 +1,160 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+// A walk applies its actions once it has gathered this many, or these many bytes.
+const (
+	walkBatchLetters = 500
+	walkBatchBytes   = 4 << 20
+)
+
+// WalkDeadLetters implements [transports.DeadLetterWalker].
+//
+// A redrive goes through a side topic that only this subscription reads. A letter
+// that leaves the list is erased from the broker once all older ones have left too.
+func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
+	layouts, err := t.cluster.existing(ctx, sub.DeadLetters())
+	if errors.Is(err, transports.ErrNotFound) { // an empty list, if the subscription exists
+		_, err = t.standing(ctx, sub)
+		return ours(err)
+	}
+	if err != nil {
+		return ours(err)
+	}
+	oldest, ends, err := t.cluster.retained(ctx, layouts[0].partitions()...)
+	if err != nil {
+		return ours(err)
+	}
+	for _, at := range layouts[0].partitions() {
+		w := &walk{t: t, sub: sub, at: at, visit: visit}
+		if err := w.run(ctx, oldest[at], ends[at]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// walk goes through one partition of dead letters.
+type walk struct {
+	t     *Transport
+	sub   transports.Subscription
+	at    topicPartition
+	visit func(transports.Message) (transports.DeadLetterAction, error)
+
+	// What has been decided and not yet applied.
+	leaving marks
+	revived []transports.Message
+	letters int
+	bytes   int
+
+	changed  bool
+	keeps    bool  // some letter stays in the list
+	erasable int64 // every letter below it has left the list, or is leaving
+}
+
+func (w *walk) run(ctx context.Context, from, to int64) error {
+	var removed marks
+	var marksErr error
+	_, err := w.t.cluster.scan(ctx, w.at, from, to, func(r stored) bool {
+		if isMarks(r) {
+			marksErr = removed.merge(r)
+		}
+		return marksErr == nil
+	})
+	if err = cmp.Or(err, marksErr); err != nil {
+		return ours(err)
+	}
+
+	// What visit has decided is applied even if ctx ends.
+	finishing := context.WithoutCancel(ctx)
+	isRemoved := removed.sweep()
+	var visitErr, applyErr error
+	_, err = w.t.cluster.scan(ctx, w.at, from, to, func(r stored) bool {
+		if visitErr = ctx.Err(); visitErr == nil && !isMarks(r) && !isRemoved(r.offset) {
+			visitErr = w.decide(r)
+		}
+		if visitErr == nil && !w.keeps {
+			w.erasable = r.offset + 1
+		}
+		if w.letters >= walkBatchLetters || w.bytes >= walkBatchBytes {
+			applyErr = w.apply(finishing)
+		}
+		return visitErr == nil && applyErr == nil
+	})
+	if applyErr == nil {
+		applyErr = w.apply(finishing)
+	}
+	if applyErr == nil && w.changed && w.erasable > from {
+		applyErr = w.erase(finishing)
+	}
+	if applyErr != nil {
+		return errors.Join(visitErr, applyErr)
+	}
+	return cmp.Or(visitErr, ours(err))
+}
+
+func (w *walk) decide(r stored) error {
+	letter := decode(w.at.topic, r.Record, r.stamp)
+	action, err := w.visit(letter)
+	if err != nil {
+		return err
+	}
+	switch action {
+	case transports.Redrive:
+		w.revived = append(w.revived, transports.Revive(w.sub, letter))
+		w.bytes += recordSize(r.Record)
+	case transports.Purge:
+	default:
+		w.keeps = true
+		return nil
+	}
+	w.leaving.add(r.offset)
+	w.letters++
+	return nil
+}
+
+// apply marks letters as removed only after their copies are confirmed.
+func (w *walk) apply(ctx context.Context) error {
+	if w.letters == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, w.t.opts.PublishTimeout)
+	defer cancel()
+	if err := w.t.publish(ctx, w.revived, new(redriveSpec(w.sub))); err != nil {
+		return fmt.Errorf("kafka: redrive: %w", err)
+	}
+	to, err := w.t.destination(ctx, deadLetterSpec(w.sub))
+	if err == nil {
+		err = w.t.producer.deliver(ctx, singleCall(w.leaving.record(), to.topic, w.at.partition))
+	}
+	if err != nil {
+		return fmt.Errorf("kafka: take dead letters off the list: %w", err)
+	}
+	w.leaving, w.revived, w.letters, w.bytes, w.changed = marks{}, nil, 0, 0, true
+	return nil
+}
+
+func (w *walk) erase(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	err := retryErr(ctx, func() error {
+		w.t.cluster.refresh(ctx, w.at)
+		return w.t.cluster.erase(ctx, w.at, w.erasable)
+	})
+	if isAny(err, sarama.ErrTopicAuthorizationFailed, sarama.ErrPolicyViolation) {
+		w.t.opts.Logger.Warn("kafka: dead letters left the list, but their data stays on the broker: erasing it takes the right to delete",
+			"topic", w.at.topic, "error", err)
+	} else if err != nil {
+		return fmt.Errorf("kafka: dead letters left the list, but were not erased from %v: %w", w.at, err)
+	}
+	return nil
+}

@@ -1,0 +1,125 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+// Declare implements [transports.Transport]. A subscription is a consumer group
+// with a committed offset for each partition, and two side topics.
+func (t *Transport) Declare(ctx context.Context, sub transports.Subscription) error {
+	return ours(t.declare(ctx, sub))
+}
+
+// DeclareTopic implements [transports.TopicDeclarer].
+func (t *Transport) DeclareTopic(ctx context.Context, name string, config transports.TopicConfig) error {
+	_, err := t.declareTopic(ctx, topicSpec{name: name, config: config})
+	return ours(err)
+}
+
+func (t *Transport) declareTopic(ctx context.Context, spec topicSpec) (*layout, error) {
+	if err := checkSupported(spec.config, ""); err != nil {
+		return nil, err
+	}
+	layouts, err := t.ensure(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	// A side topic that an operator has adjusted must still take dead letters.
+	if spec.source != "" {
+		return layouts[0], nil
+	}
+	return layouts[0], t.verify(ctx, layouts[0], spec.config)
+}
+
+func (t *Transport) declare(ctx context.Context, sub transports.Subscription) error {
+	if err := checkSupported(sub.Config, sub.Queue); err != nil {
+		return err
+	}
+	// The topic comes first, so that a refused declaration leaves nothing behind.
+	source, err := t.declareTopic(ctx, topicSpec{name: sub.Topic, config: sub.Config})
+	if err != nil && (source == nil || !sub.Resuming) {
+		return err
+	}
+	sides, err := t.ensure(ctx, redriveSpec(sub), deadLetterSpec(sub))
+	if err != nil {
+		return err
+	}
+	return retryErr(ctx, func() error { return t.commitStart(ctx, sub, source, sides[0]) })
+}
+
+// commitStart gives an offset to each partition that has none.
+//
+// Kafka has no compare-and-set, so two processes may both find none. But each
+// picks its offsets before it looks, and so before either Declare can return:
+// whichever commits last skips nothing that was published after that.
+func (t *Transport) commitStart(ctx context.Context, sub transports.Subscription, source, redrives *layout) error {
+	c, group, own := t.cluster, sub.Group(), source.partitions()
+	all := slices.Concat(own, redrives.partitions())
+	var chosen offsets
+	var err error
+	switch {
+	case sub.Resuming:
+	case sub.Start == transports.Latest:
+		chosen, err = c.latest(ctx, own...)
+	case !sub.StartTime.IsZero():
+		chosen, err = c.since(ctx, sub.StartTime, own...)
+	}
+	if err != nil {
+		return err
+	}
+	lacking := func() (map[topicPartition]commit, error) {
+		oldest, err := c.oldest(ctx, all...)
+		if err != nil {
+			return nil, err
+		}
+		have, err := c.committed(ctx, group, all...)
+		isNew := !slices.ContainsFunc(all, func(tp topicPartition) bool { _, ok := have[tp]; return ok })
+		commits := map[topicPartition]commit{}
+		for tp, offset := range oldest {
+			if start, ok := chosen[tp]; ok && isNew {
+				offset = start
+			}
+			if _, ok := have[tp]; !ok {
+				commits[tp] = commit{offset: offset}
+			}
+		}
+		return commits, err
+	}
+	commitAs := func(who identity) error {
+		commits, err := lacking()
+		if err == nil && len(commits) > 0 {
+			_, err = c.commit(ctx, group, who, commits)
+		}
+		return err
+	}
+	if have, err := c.committed(ctx, group, all...); err != nil || len(have) == len(all) {
+		return err
+	}
+	if err = commitAs(outsider); !errors.Is(err, sarama.ErrUnknownMemberId) {
+		return err
+	}
+
+	// The group has members. If they read this topic, the subscription exists and
+	// they own its offsets. If they only share its name, one must join to commit.
+	if commits, err := lacking(); err != nil || len(commits) < len(all) {
+		return err
+	}
+	visitor := newMembership(t, group)
+	defer visitor.leave(ctx)
+	if _, err := visitor.rebalance(ctx, nil, nil); err != nil {
+		return err
+	}
+	if _, reading, err := c.readers(ctx, group, sub.Topic); err != nil || reading > 0 && chosen == nil {
+		return err
+	}
+	if err = commitAs(visitor.identity()); isAny(err, sarama.ErrIllegalGeneration, sarama.ErrUnknownMemberId) {
+		return sarama.ErrRebalanceInProgress
+	}
+	return err
+}

@@ -1,0 +1,210 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+const (
+	// Under protocolCooperative, members keep what they own through a rebalance.
+	protocolCooperative = "lanebus-cooperative-1"
+
+	// protocolEager is what sarama, Watermill and Java members speak by default.
+	// It moves partitions without asking, so only a member that owns none offers it.
+	protocolEager = "range"
+
+	leaveTimeout = 2 * time.Second
+)
+
+// membership speaks the group protocol for one member.
+type membership struct {
+	cluster *cluster
+	group   string
+	timeout time.Duration // of the session
+
+	mu   sync.Mutex
+	self identity
+}
+
+// assignment is the outcome of a rebalance.
+type assignment struct {
+	partitions []topicPartition
+	eager      bool           // they must be given up before the next one
+	sizes      map[string]int // of the topics, if this member did the assigning
+	granted    time.Time      // no later than the coordinator last heard of the member
+}
+
+func newMembership(t *Transport, group string) *membership {
+	return &membership{cluster: t.cluster, group: group, timeout: t.opts.SessionTimeout, self: outsider}
+}
+
+func (m *membership) identity() identity {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.self
+}
+
+func (m *membership) become(self identity) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.self = self
+}
+
+// rebalance joins the group's next generation, as a reader of topics that still
+// holds owned.
+func (m *membership) rebalance(ctx context.Context, topics []string, owned []topicPartition) (assignment, error) {
+	var result assignment
+	err := m.cluster.withCoordinator(ctx, m.group, func(addr string) error {
+		joined, err := m.join(ctx, addr, topics, owned)
+		if errors.Is(err, sarama.ErrMemberIdRequired) {
+			joined, err = m.join(ctx, addr, topics, owned)
+		}
+		if err == nil {
+			result, err = m.sync(ctx, addr, joined)
+		}
+		return err
+	})
+	switch {
+	case err == nil:
+		return result, nil
+	case errors.Is(err, sarama.ErrInvalidSessionTimeout):
+		return result, fmt.Errorf("join group %q with a session timeout of %v: %w", m.group, m.timeout, err)
+	default:
+		return result, fmt.Errorf("join group %q: %w", m.group, err)
+	}
+}
+
+// rebalanceTimeout is how long the coordinator waits for a member to join again.
+// Draining needs none of it, since a member joins with what it is still draining.
+func (m *membership) rebalanceTimeout() time.Duration { return 2 * m.timeout }
+
+func (m *membership) join(ctx context.Context, addr string, topics []string, owned []topicPartition) (*sarama.JoinGroupResponse, error) {
+	self := m.identity()
+	// The generation makes each join differ from the last, so it starts a rebalance.
+	meta := &sarama.ConsumerGroupMemberMetadata{Version: 2, Topics: append([]string{}, topics...), GenerationID: self.generation}
+	for _, topic := range topicsOf(owned) {
+		entry := &sarama.OwnedPartition{Topic: topic}
+		for _, tp := range owned {
+			if tp.topic == topic {
+				entry.Partitions = append(entry.Partitions, tp.partition)
+			}
+		}
+		meta.OwnedPartitions = append(meta.OwnedPartitions, entry)
+	}
+	req := sarama.NewJoinGroupRequest(m.cluster.config.Version)
+	req.Version = min(req.Version, 4)
+	req.GroupId, req.MemberId, req.ProtocolType = m.group, self.member, "consumer"
+	req.SessionTimeout, req.RebalanceTimeout = int32(m.timeout.Milliseconds()), int32(m.rebalanceTimeout().Milliseconds())
+	err := req.AddGroupProtocolMetadata(protocolCooperative, meta)
+	if err == nil && len(owned) == 0 {
+		err = req.AddGroupProtocolMetadata(protocolEager, meta)
+	}
+	if err != nil {
+		return nil, err
+	}
+	res, err := sendWithin(ctx, m.rebalanceTimeout()+requestTimeout, m.cluster.pool, addr, (*sarama.Broker).JoinGroup, req)
+	if err != nil {
+		return nil, err
+	}
+	switch res.Err {
+	case sarama.ErrNoError:
+		m.become(identity{res.MemberId, res.GenerationId})
+	case sarama.ErrMemberIdRequired:
+		m.become(identity{res.MemberId, self.generation})
+	}
+	return res, codeError(res.Err)
+}
+
+func (m *membership) sync(ctx context.Context, addr string, joined *sarama.JoinGroupResponse) (assignment, error) {
+	result := assignment{eager: joined.GroupProtocol != protocolCooperative}
+	req := &sarama.SyncGroupRequest{Version: 2, GroupId: m.group, MemberId: joined.MemberId, GenerationId: joined.GenerationId}
+	if joined.LeaderId == joined.MemberId {
+		members, err := joined.GetMembers()
+		if err == nil {
+			result.sizes, err = m.topicSizes(ctx, members)
+		}
+		if err != nil {
+			return result, err
+		}
+		for id, topics := range assign(members, result.sizes) {
+			if err := req.AddGroupAssignmentMember(id, &sarama.ConsumerGroupMemberAssignment{Topics: topics}); err != nil {
+				return result, err
+			}
+		}
+	}
+	result.granted = time.Now()
+	res, err := sendWithin(ctx, m.rebalanceTimeout()+requestTimeout, m.cluster.pool, addr, (*sarama.Broker).SyncGroup, req)
+	if err == nil {
+		err = codeError(res.Err)
+	}
+	if err != nil || len(res.MemberAssignment) == 0 {
+		return result, err
+	}
+	given, err := res.GetMemberAssignment()
+	if err != nil {
+		return result, err
+	}
+	for topic, partitions := range given.Topics {
+		for _, partition := range partitions {
+			result.partitions = append(result.partitions, topicPartition{topic, partition})
+		}
+	}
+	slices.SortFunc(result.partitions, topicPartition.compare)
+	return result, nil
+}
+
+// topicSizes counts the partitions of every topic that some member reads.
+func (m *membership) topicSizes(ctx context.Context, members map[string]sarama.ConsumerGroupMemberMetadata) (map[string]int, error) {
+	sizes := map[string]int{}
+	for _, member := range members {
+		for _, topic := range member.Topics {
+			sizes[topic] = 0
+		}
+	}
+	layouts, err := m.cluster.describe(ctx, slices.Collect(maps.Keys(sizes))...)
+	for _, l := range layouts {
+		sizes[l.name] = len(l.leaders)
+	}
+	return sizes, err
+}
+
+func (m *membership) heartbeat(ctx context.Context, as identity) error {
+	// A dead connection must leave time to try another before the session ends.
+	ctx, cancel := context.WithTimeoutCause(ctx, m.timeout/2, errNoAnswer)
+	defer cancel()
+	return m.cluster.withCoordinator(ctx, m.group, func(addr string) error {
+		res, err := send(ctx, m.cluster.pool, addr, (*sarama.Broker).Heartbeat,
+			&sarama.HeartbeatRequest{Version: 2, GroupId: m.group, MemberId: as.member, GenerationId: as.generation})
+		if err != nil {
+			return err
+		}
+		return codeError(res.Err)
+	})
+}
+
+// leave spares the others the wait for this member's session to time out, which
+// is all that happens if it fails.
+func (m *membership) leave(ctx context.Context) {
+	member := m.identity().member
+	if member == "" {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+	defer cancel()
+	_ = retryErr(ctx, func() error {
+		return m.cluster.withCoordinator(ctx, m.group, func(addr string) error {
+			res, err := send(ctx, m.cluster.pool, addr, (*sarama.Broker).LeaveGroup, &sarama.LeaveGroupRequest{Version: 2, GroupId: m.group, MemberId: member})
+			if err != nil {
+				return err
+			}
+			return codeError(res.Err)
+		})
+	})
+}

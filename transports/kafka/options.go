@@ -1,0 +1,179 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/rcrowley/go-metrics"
+)
+
+const (
+	defaultSessionTimeout = 10 * time.Second
+	defaultPublishTimeout = 30 * time.Second
+	maxSessionTimeout     = 30 * time.Minute
+	maxReplicas           = 1<<15 - 1
+)
+
+// Options adjusts a [Transport]. The zero value is safe.
+type Options struct {
+	// ClientName is the client ID that operators see. The default is "lanebus-"
+	// and the program's name.
+	ClientName string
+
+	// TLS, if set, encrypts every connection.
+	TLS *tls.Config
+
+	// User and Password log in by SASL. Mechanism is "plain" (the default),
+	// "scram-sha-256" or "scram-sha-512".
+	User, Password, Mechanism string
+
+	// OAuthToken, if set, logs in by SASL OAUTHBEARER. It is called for each new
+	// connection and before a login expires, so it should cache its token.
+	OAuthToken func(ctx context.Context) (string, error)
+
+	// NoDeclare creates no topic and reads no topic's settings, so that the
+	// rights to read and write are enough.
+	NoDeclare bool
+
+	// Replicas is the replication factor of new topics. The default is the
+	// number of brokers, up to three.
+	Replicas int
+
+	// SessionTimeout is how long a silent member keeps its partitions. The
+	// default is 10 seconds; brokers accept 6 or more unless told otherwise.
+	SessionTimeout time.Duration
+
+	// PublishTimeout is the longest that a publish rides out an outage, if its
+	// context allows as much. The default is 30 seconds.
+	PublishTimeout time.Duration
+
+	// Version is the newest Kafka release whose requests may be used, from
+	// "2.1.0". The default is "2.8.0", lowered to what each broker offers.
+	Version string
+
+	// Compression is "none" (the default), "gzip", "snappy", "lz4" or "zstd".
+	Compression string
+
+	// Marshaler replaces the wire format, which by default is that of
+	// watermill-kafka's DefaultMarshaler.
+	Marshaler Marshaler
+
+	// Configure may change sarama's ClientID, Version, ApiVersionsRequest,
+	// MetricRegistry, Producer.Compression, Producer.CompressionLevel, and all
+	// of Net but ReadTimeout. Any other change fails Open, because it would
+	// either break a promise or have no effect.
+	Configure func(*sarama.Config)
+
+	// Logger is told of outages and new topics. The default is [slog.Default].
+	Logger *slog.Logger
+}
+
+// resolve fills in the defaults and returns the configuration of every connection.
+func (o *Options) resolve() (*sarama.Config, error) {
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.SessionTimeout = cmp.Or(o.SessionTimeout, defaultSessionTimeout)
+	o.PublishTimeout = cmp.Or(o.PublishTimeout, defaultPublishTimeout)
+
+	c := sarama.NewConfig()
+	c.ClientID = cmp.Or(o.ClientName, "lanebus-"+filepath.Base(os.Args[0]))
+	c.MetricRegistry = noMetrics{c.MetricRegistry}
+	c.Net.TLS.Enable, c.Net.TLS.Config = o.TLS != nil, o.TLS
+	c.Net.ReadTimeout = 3 * maxSessionTimeout // each request has a context of its own
+
+	// sarama does not read these here. They show a hook what is in force.
+	c.Net.MaxOpenRequests = 1
+	c.Producer.RequiredAcks, c.Producer.Idempotent = sarama.WaitForAll, true
+	c.Consumer.IsolationLevel, c.Consumer.Offsets.Initial = sarama.ReadCommitted, sarama.OffsetOldest
+	c.Consumer.Offsets.AutoCommit.Enable, c.Metadata.AllowAutoTopicCreation = false, false
+
+	faults := []error{o.configureSASL(c)}
+	fault := func(format string, args ...any) { faults = append(faults, fmt.Errorf(format, args...)) }
+	if o.SessionTimeout < time.Second || o.SessionTimeout > maxSessionTimeout {
+		fault("the session timeout is %v, want 1s to %v", o.SessionTimeout, maxSessionTimeout)
+	}
+	if o.PublishTimeout < 0 {
+		fault("the publish timeout is %v, want more than 0", o.PublishTimeout)
+	}
+	if o.Replicas < 0 || o.Replicas > maxReplicas {
+		fault("the number of replicas is %d, want 0 to %d", o.Replicas, maxReplicas)
+	}
+	if c.Producer.Compression.UnmarshalText([]byte(strings.ToLower(cmp.Or(o.Compression, "none")))) != nil {
+		fault("the compression is %q, want none, gzip, snappy, lz4 or zstd", o.Compression)
+	}
+	version := cmp.Or(o.Version, "2.8.0")
+	if strings.Count(version, ".") == 1 {
+		version += ".0"
+	}
+	var err error
+	if c.Version, err = sarama.ParseKafkaVersion(version); err != nil {
+		fault("the version is %q, want one such as 3.9.0", o.Version)
+	}
+	if o.Configure != nil {
+		before := *c
+		o.Configure(c)
+		for _, field := range forbiddenChanges("", reflect.ValueOf(before), reflect.ValueOf(*c)) {
+			fault("the Configure hook changes %s, which the transport decides: %w", field, errors.ErrUnsupported)
+		}
+	}
+	if err == nil && !c.Version.IsAtLeast(sarama.V2_1_0_0) {
+		fault("the version is %v, want 2.1.0 or later", c.Version)
+	}
+	if err := errors.Join(faults...); err != nil {
+		return nil, err
+	}
+	checked := *c
+	checked.Net.MaxOpenRequests = 1 // as each connection will have it
+	return c, checked.Validate()
+}
+
+var adjustable = []string{"ClientID", "Version", "ApiVersionsRequest", "MetricRegistry", "Producer.Compression", "Producer.CompressionLevel"}
+
+// forbiddenChanges names the fields that differ though a hook may not change them.
+func forbiddenChanges(path string, before, after reflect.Value) []string {
+	switch {
+	case slices.Contains(adjustable, path), strings.HasPrefix(path, "Net.") && path != "Net.ReadTimeout":
+	case before.Kind() == reflect.Struct:
+		var changed []string
+		for i := range before.NumField() {
+			if field := before.Type().Field(i); field.IsExported() {
+				changed = append(changed, forbiddenChanges(strings.TrimPrefix(path+"."+field.Name, "."), before.Field(i), after.Field(i))...)
+			}
+		}
+		return changed
+	case before.Kind() == reflect.Func:
+		if before.Pointer() != after.Pointer() {
+			return []string{path}
+		}
+	case !reflect.DeepEqual(before.Interface(), after.Interface()):
+		return []string{path}
+	}
+	return nil
+}
+
+// noMetrics spares every request the cost of sarama's meters, and the process
+// the goroutine that they start and never stop.
+type noMetrics struct{ metrics.Registry }
+
+func (r noMetrics) GetOrRegister(name string, metric any) any {
+	switch metric.(type) {
+	case func() metrics.Meter:
+		return metrics.NilMeter{}
+	case func() metrics.Histogram:
+		return metrics.NilHistogram{}
+	case func() metrics.Counter:
+		return metrics.NilCounter{}
+	default:
+		return r.Registry.GetOrRegister(name, metric)
+	}
+}

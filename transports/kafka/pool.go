@@ -1,0 +1,232 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+const (
+	// brokerTimeout is how long a broker may work on a request, and
+	// requestTimeout how long its answer is awaited.
+	brokerTimeout  = 10 * time.Second
+	requestTimeout = brokerTimeout + 5*time.Second
+
+	maxIdleConns = 32 // per broker
+
+	// maxIdleTime is below the four minutes after which some load balancers
+	// forget a connection without a word.
+	maxIdleTime = 3 * time.Minute
+)
+
+// pool lends each request a connection of its own. So a long poll delays no
+// heartbeat, and a request is cancelled by closing its socket, which is the only
+// way to interrupt sarama.
+type pool struct {
+	config *sarama.Config
+	life   context.Context //nolint:containedctx // ends with Close
+	end    context.CancelCauseFunc
+
+	mu   sync.Mutex
+	idle map[string][]*conn
+}
+
+type conn struct {
+	broker *sarama.Broker
+	cut    context.CancelFunc // closes the socket
+	used   time.Time
+}
+
+func (c *conn) close() {
+	c.cut()
+	_ = c.broker.Close() // the socket is already closing
+}
+
+func newPool(config *sarama.Config) *pool {
+	p := &pool{config: config, idle: map[string][]*conn{}}
+	p.life, p.end = context.WithCancelCause(context.Background())
+	return p
+}
+
+// bind returns a context that also ends when the pool closes.
+func (p *pool) bind(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(p.life, func() { cancel(transports.ErrClosed) })
+	return ctx, func() { stop(); cancel(nil) }
+}
+
+// send makes one request of the broker at addr, within requestTimeout.
+func send[Req, Res any](ctx context.Context, p *pool, addr string, method func(*sarama.Broker, Req) (Res, error), req Req) (Res, error) {
+	return sendWithin(ctx, requestTimeout, p, addr, method, req)
+}
+
+func sendWithin[Req, Res any](ctx context.Context, limit time.Duration, p *pool, addr string, method func(*sarama.Broker, Req) (Res, error), req Req) (Res, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, errNoAnswer)
+	defer cancel()
+	var res Res
+	err := p.use(ctx, addr, func(b *sarama.Broker) (err error) {
+		res, err = method(b, req)
+		return err
+	})
+	return res, err
+}
+
+func (p *pool) use(ctx context.Context, addr string, request func(*sarama.Broker) error) error {
+	switch {
+	case p.life.Err() != nil:
+		return unsentError{transports.ErrClosed}
+	case addr == "":
+		return unsentError{errNoLeader}
+	case ctx.Err() != nil:
+		return unsentError{because(ctx, nil)}
+	}
+	c := p.take(addr)
+	if c == nil {
+		var err error
+		if c, err = p.dial(ctx, addr); err != nil {
+			return unsentError{p.failure(ctx, addr, err)}
+		}
+	}
+	stop := context.AfterFunc(ctx, c.cut)
+	err := request(c.broker)
+	if stop() && err == nil {
+		p.put(addr, c)
+		return nil
+	}
+	c.close()
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != context.Canceled { //nolint:errorlint // Err returns it bare
+		p.drop(addr) // what broke one has most likely broken the others
+	}
+	return p.failure(ctx, addr, err)
+}
+
+func (p *pool) failure(ctx context.Context, addr string, err error) error {
+	switch {
+	case p.life.Err() != nil:
+		return transports.ErrClosed
+	case ctx.Err() != nil:
+		return fmt.Errorf("%s: %w", addr, because(ctx, nil))
+	default:
+		return diagnose(addr, err)
+	}
+}
+
+func (p *pool) take(addr string) *conn {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	idle := p.idle[addr]
+	for len(idle) > 0 && time.Since(idle[0].used) > maxIdleTime {
+		idle[0].close()
+		idle = idle[1:]
+	}
+	if len(idle) == 0 {
+		delete(p.idle, addr)
+		return nil
+	}
+	p.idle[addr] = idle[:len(idle)-1]
+	return idle[len(idle)-1]
+}
+
+func (p *pool) put(addr string, c *conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.life.Err() != nil || len(p.idle[addr]) >= maxIdleConns {
+		c.close()
+		return
+	}
+	c.used = time.Now()
+	p.idle[addr] = append(p.idle[addr], c)
+}
+
+func (p *pool) drop(addr string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.idle[addr] {
+		c.close()
+	}
+	delete(p.idle, addr)
+}
+
+func (p *pool) close() {
+	p.end(transports.ErrClosed)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, idle := range p.idle {
+		for _, c := range idle {
+			c.close()
+		}
+	}
+	clear(p.idle)
+}
+
+// dial connects and logs in.
+func (p *pool) dial(ctx context.Context, addr string) (*conn, error) {
+	life, cut := context.WithCancel(p.life)
+	defer context.AfterFunc(ctx, cut)()
+	c := &conn{broker: sarama.NewBroker(addr), cut: cut}
+	socket, err := p.connect(life, addr)
+	if err != nil {
+		cut()
+		return nil, err
+	}
+	config := *p.config
+	config.Net.MaxOpenRequests, config.Net.TLS.Enable, config.Net.TLS.Config = 1, false, nil
+	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, dialed{socket}
+	if source, ok := config.Net.SASL.TokenProvider.(tokenSource); ok {
+		config.Net.SASL.TokenProvider = source.until(life)
+	}
+	if err = c.broker.Open(&config); err == nil {
+		_, err = c.broker.Connected()
+	}
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// connect returns a socket that closes when life ends.
+func (p *pool) connect(life context.Context, addr string) (net.Conn, error) {
+	settings := &p.config.Net
+	dial := (&net.Dialer{Timeout: settings.DialTimeout, KeepAlive: settings.KeepAlive, LocalAddr: settings.LocalAddr}).DialContext
+	if settings.Proxy.Enable {
+		dial = func(_ context.Context, network, addr string) (net.Conn, error) {
+			return settings.Proxy.Dialer.Dial(network, addr)
+		}
+		if aware, ok := settings.Proxy.Dialer.(interface {
+			DialContext(ctx context.Context, network, addr string) (net.Conn, error)
+		}); ok {
+			dial = aware.DialContext
+		}
+	}
+	socket, err := dial(life, "tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	context.AfterFunc(life, func() { _ = socket.Close() })
+	if !settings.TLS.Enable {
+		return socket, nil
+	}
+	config := cmp.Or(settings.TLS.Config.Clone(), &tls.Config{MinVersion: tls.VersionTLS12})
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(addr)
+	}
+	secure := tls.Client(socket, config)
+	return secure, secure.HandshakeContext(life)
+}
+
+// dialed hands sarama a socket that is already connected.
+type dialed struct{ socket net.Conn }
+
+func (d dialed) Dial(string, string) (net.Conn, error) { return d.socket, nil }

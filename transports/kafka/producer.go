@@ -1,0 +1,322 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+const (
+	maxRequestBytes = 8 << 20
+
+	// troubleAfter is how long a partition may fail before that is an outage
+	// rather than an election.
+	troubleAfter = 2 * time.Second
+)
+
+// producer writes idempotently and waits for all replicas. Each broker has one
+// request on its way at a time, and whatever any caller queues meanwhile makes
+// up the next: batches grow with the load, and nothing waits for a timer.
+type producer struct {
+	t       *Transport
+	workers sync.WaitGroup
+
+	mu      sync.Mutex
+	queues  map[topicPartition]*outQueue
+	senders map[string]*sender // by broker address
+	failing map[*outQueue]struct{}
+	id      int64 // a producer ID that queues may start from
+	closed  bool
+}
+
+type sender struct {
+	addr  string
+	ready []*outQueue
+	wake  chan struct{}
+}
+
+func newProducer(t *Transport) *producer {
+	return &producer{
+		t: t, id: noProducerID,
+		queues: map[topicPartition]*outQueue{}, senders: map[string]*sender{}, failing: map[*outQueue]struct{}{},
+	}
+}
+
+// deliver queues the call's records and waits for their fates.
+func (p *producer) deliver(ctx context.Context, c *call) error {
+	p.enqueue(ctx, c)
+	timeout := time.NewTimer(p.t.opts.PublishTimeout)
+	defer timeout.Stop()
+	for open := len(c.items); ; timeout.Reset(p.t.opts.PublishTimeout) {
+		select {
+		case <-c.done:
+		case <-ctx.Done():
+			p.abandon(c, because(ctx, nil))
+		case <-p.t.cluster.life.Done():
+			p.abandon(c, transports.ErrClosed)
+		case <-timeout.C:
+			p.mu.Lock()
+			moving := c.open < open
+			open = c.open
+			p.mu.Unlock()
+			if moving { // a huge batch is no outage
+				continue
+			}
+			p.abandon(c, fmt.Errorf("%w (%v): %w", errPublishTimeout, p.t.opts.PublishTimeout, context.DeadlineExceeded))
+		}
+		return c.err()
+	}
+}
+
+func (p *producer) enqueue(ctx context.Context, c *call) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed || ctx.Err() != nil {
+		return
+	}
+	for i := range c.items {
+		it := &c.items[i]
+		if it.settled {
+			continue
+		}
+		at := topicPartition{it.topic.spec.name, it.partition}
+		q := p.queues[at]
+		if q == nil {
+			q = &outQueue{at: at, producerID: noProducerID}
+			p.queues[at] = q
+		}
+		q.waiting = append(q.waiting, it)
+		if !q.active {
+			q.spec = it.topic.spec
+			p.schedule(q)
+		}
+	}
+}
+
+// abandon settles what is still open, so that none of it is sent for the first time later.
+func (p *producer) abandon(c *call, cause error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	reasons := map[*outQueue]error{}
+	for i := range c.items {
+		it := &c.items[i]
+		if it.settled {
+			continue
+		}
+		at := topicPartition{it.topic.spec.name, it.partition}
+		q := p.queues[at]
+		if reasons[q] == nil {
+			if reasons[q] = fmt.Errorf("kafka: publish to %q: %w", at.topic, cause); q != nil && q.lastErr != nil {
+				reasons[q] = fmt.Errorf("%w, after: %w", reasons[q], q.lastErr)
+			}
+		}
+		c.settle(it, reasons[q])
+	}
+	for q := range reasons {
+		if q != nil {
+			q.waiting = slices.DeleteFunc(q.waiting, func(it *item) bool { return it.settled })
+		}
+	}
+}
+
+// schedule hands a queue to the sender of its leader, if it has anything to send.
+func (p *producer) schedule(q *outQueue) {
+	if q.active = !p.closed && q.prune(); !q.active {
+		delete(p.failing, q)
+		q.failures, q.lastErr = 0, nil
+		return
+	}
+	addr := p.t.cluster.leader(q.at).addr
+	s := p.senders[addr]
+	if s == nil {
+		s = &sender{addr: addr, wake: make(chan struct{}, 1)}
+		p.senders[addr] = s
+		p.workers.Go(func() { p.serve(p.t.cluster.life, s) })
+	}
+	s.ready = append(s.ready, q)
+	signal(s.wake)
+}
+
+func (p *producer) serve(ctx context.Context, s *sender) {
+	for {
+		select {
+		case <-s.wake:
+			p.sendReady(ctx, s)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (p *producer) sendReady(ctx context.Context, s *sender) {
+	if err := p.identify(ctx, s); err != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		for _, q := range s.ready {
+			if p.note(q, err); !transient(err) && !errors.Is(err, errUnreachable) {
+				q.failAll(err)
+			}
+		}
+		p.recoverSoon(s.ready)
+		s.ready = nil
+		return
+	}
+	queues, req := p.gather(s)
+	if len(queues) == 0 {
+		return
+	}
+	res, err := send(ctx, p.t.cluster.pool, s.addr, (*sarama.Broker).Produce, req)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var setbacks []*outQueue
+	for _, q := range queues {
+		outcome := err
+		if err == nil {
+			outcome = sarama.ErrIncompleteResponse
+			if block := res.GetBlock(q.at.topic, q.at.partition); block != nil {
+				outcome = codeError(block.Err)
+			}
+		}
+		if q.conclude(outcome) {
+			p.note(q, outcome)
+			setbacks = append(setbacks, q)
+		} else {
+			p.note(q, nil)
+			p.schedule(q)
+		}
+	}
+	p.recoverSoon(setbacks)
+}
+
+// identify gets a producer ID if there is none to give to a new queue.
+func (p *producer) identify(ctx context.Context, s *sender) error {
+	p.mu.Lock()
+	if slices.ContainsFunc(s.ready, func(q *outQueue) bool { return q.producerID == noProducerID && q.epoch > 0 }) {
+		p.id = noProducerID // a queue has used up its epochs
+	}
+	known := p.id != noProducerID
+	p.mu.Unlock()
+	if known {
+		return nil
+	}
+	res, err := askAny(ctx, p.t.cluster, (*sarama.Broker).InitProducerID, sarama.InitProducerIDRequest{Version: 1})
+	if err == nil {
+		err = codeError(res.Err)
+	}
+	if err != nil {
+		return fmt.Errorf("get a producer ID: %w", err)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.id = res.ProducerID
+	return nil
+}
+
+// gather takes a batch from each ready queue.
+func (p *producer) gather(s *sender) ([]*outQueue, *sarama.ProduceRequest) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	req := &sarama.ProduceRequest{Version: 7, RequiredAcks: sarama.WaitForAll, Timeout: int32(brokerTimeout.Milliseconds())}
+	ready, size := s.ready, 0
+	s.ready = nil
+	taken := ready[:0]
+	for _, q := range ready {
+		if !q.prune() || size >= maxRequestBytes || q.producerID == noProducerID && p.id == noProducerID {
+			p.schedule(q)
+			continue
+		}
+		if q.producerID == noProducerID {
+			q.producerID, q.epoch, q.sequence = p.id, 0, 0
+		}
+		b := q.next(p.t.cluster.config)
+		b.inFlight = true
+		req.AddBatch(q.at.topic, q.at.partition, b.wire)
+		taken, size = append(taken, q), size+b.size
+	}
+	return taken, req
+}
+
+// note records a queue's setback, or with a nil err the end of them.
+func (p *producer) note(q *outQueue, err error) {
+	if q.lastErr = err; err == nil {
+		if q.failures > 0 {
+			delete(p.failing, q)
+		}
+		q.failures = 0
+		return
+	}
+	if q.failures++; q.failures == 1 {
+		q.failingAt = time.Now()
+	}
+	if _, known := p.failing[q]; !known && time.Since(q.failingAt) > troubleAfter {
+		if len(p.failing) == 0 {
+			p.t.opts.Logger.Warn("kafka: publishing is held up; retrying", "topic", q.at.topic, "partition", q.at.partition, "error", err)
+		}
+		p.failing[q] = struct{}{}
+	}
+}
+
+func (p *producer) trouble() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for q := range p.failing {
+		return fmt.Errorf("kafka: publish to %v: %w", q.at, q.lastErr)
+	}
+	return nil
+}
+
+// recoverSoon lets the queues go on after a pause and a fresh look at their
+// topics, which it recreates if they are gone. Other queues do not wait for it.
+func (p *producer) recoverSoon(queues []*outQueue) {
+	byTopic := map[topicSpec][]*outQueue{}
+	for _, q := range queues {
+		byTopic[q.spec] = append(byTopic[q.spec], q)
+	}
+	for spec, queues := range byTopic {
+		failures := queues[0].failures
+		p.spawn(func(ctx context.Context) {
+			settling.Wait(ctx, failures)
+			layouts, err := p.t.ensure(ctx, spec)
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			for _, q := range queues {
+				switch {
+				case err == nil && int(q.at.partition) >= len(layouts[0].leaders):
+					q.failAll(errors.New("the topic was recreated with fewer partitions"))
+				case err != nil && !transient(err) && !errors.Is(err, errUnreachable):
+					q.failAll(err)
+				}
+				p.schedule(q)
+			}
+		})
+	}
+}
+
+func (p *producer) refreshSoon(topic string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.spawn(func(ctx context.Context) { p.t.cluster.refresh(ctx, topicPartition{topic: topic}) })
+}
+
+// spawn needs the mutex.
+func (p *producer) spawn(work func(context.Context)) {
+	if !p.closed {
+		p.workers.Go(func() { work(p.t.cluster.life) })
+	}
+}
+
+// close follows the cluster's, which ends all work.
+func (p *producer) close() {
+	p.mu.Lock()
+	p.closed = true
+	p.mu.Unlock()
+	p.workers.Wait()
+}

@@ -1,0 +1,149 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+// heartbeatInterval is also how soon a member hears of a rebalance.
+const heartbeatInterval = 250 * time.Millisecond
+
+// keepAssigned takes the member through each rebalance.
+func (s *session) keepAssigned(life context.Context) {
+	joined, eager := false, false
+	for failures := 0; life.Err() == nil; {
+		if eager {
+			s.releaseAll(life)
+		}
+		result, err := s.rebalance(life)
+		switch {
+		case err == nil:
+			failures, eager = 0, result.eager
+			s.member.Trouble(subjectRebalance, nil)
+			if !joined {
+				joined = true
+				s.member.Joined()
+			}
+			select {
+			case <-s.rejoin:
+			case <-life.Done():
+			}
+		case life.Err() != nil:
+		case isAny(err, sarama.ErrRebalanceInProgress, sarama.ErrIllegalGeneration):
+			settling.Wait(life, 1)
+		case errors.Is(err, sarama.ErrInconsistentGroupProtocol) && len(s.owned()) > 0:
+			eager = true // another kind of client has joined
+		case transient(err) || joined && errors.Is(err, errUnreachable):
+			if failures++; settling.Delay(failures) > settling.Max/2 {
+				s.member.Trouble(subjectRebalance, fmt.Errorf("kafka: %w", err))
+			}
+			settling.Wait(life, failures)
+		default:
+			s.end(err)
+		}
+	}
+}
+
+func (s *session) rebalance(life context.Context) (assignment, error) {
+	s.mu.Lock()
+	s.round++
+	select {
+	case <-s.rejoin:
+	default:
+	}
+	topics, owned := s.topics, slices.SortedFunc(maps.Keys(s.claims), topicPartition.compare)
+	if s.stopping {
+		topics = nil // so that others get what it has already given up
+	}
+	s.mu.Unlock()
+
+	result, err := s.group.rebalance(life, topics, owned)
+
+	s.mu.Lock()
+	s.round++
+	for _, topic := range topics {
+		if size, ok := result.sizes[topic]; ok {
+			s.sizes[topic] = size
+		}
+	}
+	s.mu.Unlock()
+	if err != nil {
+		return result, err
+	}
+	signal(s.commitNow)
+	s.extendLease(result.granted)
+	return result, s.apply(life, result.partitions)
+}
+
+// extendLease notes that the coordinator counted this member in at some time
+// after heard. Once a session timeout has passed since then, others may own its
+// partitions, whether or not it can be told.
+func (s *session) extendLease(heard time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	expiry := heard.Add(s.group.timeout)
+	if expiry.Before(s.expiry) {
+		return
+	}
+	s.expiry = expiry
+	if s.lease != nil {
+		s.lease.Reset(time.Until(expiry))
+		return
+	}
+	s.lease = time.AfterFunc(time.Until(expiry), func() {
+		s.end(fmt.Errorf("the session in group %q has ended: its coordinator was not reached for %v", s.sub.Group(), s.group.timeout))
+	})
+}
+
+// keepAlive sends heartbeats, also during a rebalance, which may be long.
+func (s *session) keepAlive(life context.Context) {
+	heard := time.Now()
+	every(life, heartbeatInterval, nil, func() {
+		s.mu.Lock()
+		round := s.round
+		s.mu.Unlock()
+		self, sent := s.group.identity(), time.Now()
+		if self.generation == outsider.generation {
+			heard = sent
+			return
+		}
+		err := s.group.heartbeat(life, self)
+		switch {
+		case life.Err() != nil:
+		case errors.Is(err, sarama.ErrUnknownMemberId):
+			s.end(fmt.Errorf("group %q has dropped this member: %w", s.sub.Group(), err))
+		case err == nil, errors.Is(err, sarama.ErrRebalanceInProgress):
+			heard = sent
+			s.extendLease(sent)
+			s.member.Trouble(subjectCoordinator, nil)
+		case time.Since(heard) > troubleAfter && !errors.Is(err, sarama.ErrIllegalGeneration):
+			s.member.Trouble(subjectCoordinator, fmt.Errorf("kafka: %w", err))
+		}
+		if isAny(err, sarama.ErrRebalanceInProgress, sarama.ErrIllegalGeneration) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			// News of a rebalance that the member has since joined must not start another.
+			if s.round == round && round%2 == 0 {
+				signal(s.rejoin)
+			}
+		}
+	})
+}
+
+// watchTopics notices new partitions, and a topic that is deleted or replaced.
+func (s *session) watchTopics(life context.Context) {
+	s.watch.run(life, s.end, func(l *layout) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if len(l.leaders) > s.sizes[l.name] {
+			s.sizes[l.name] = len(l.leaders)
+			signal(s.rejoin)
+		}
+	})
+}

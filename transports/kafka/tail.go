@@ -1,0 +1,108 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+// tail reads a topic with no group.
+type tail struct {
+	t       *Transport
+	fetcher *fetcher
+	ready   chan struct{}
+
+	mu    sync.Mutex
+	feeds []*feed
+}
+
+// Tail implements [transports.Tailer].
+func (t *Transport) Tail(ctx context.Context, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
+	layouts, err := t.cluster.existing(ctx, topic)
+	if err != nil {
+		return ours(err)
+	}
+	starts, err := t.cluster.locate(ctx, layouts[0], from)
+	if err != nil {
+		return ours(err)
+	}
+	bound, unbind := t.cluster.bind(ctx)
+	defer unbind()
+	life, end := context.WithCancelCause(bound)
+	tl := &tail{t: t, ready: make(chan struct{}, 1)}
+	var warned time.Time
+	tl.fetcher = newFetcher(life, t, func(err error) {
+		switch {
+		case err == nil:
+		case !transient(err):
+			end(err)
+		case time.Since(warned) > time.Minute:
+			warned = time.Now()
+			t.opts.Logger.Warn("kafka: the tail is held up; retrying", "error", err)
+		}
+	})
+	var watching sync.WaitGroup
+	defer func() {
+		end(nil)
+		watching.Wait()
+		tl.fetcher.close()
+	}()
+	tl.follow(starts)
+	watching.Go(func() {
+		watch := newTopicWatch(t.cluster, layouts...)
+		size := len(layouts[0].leaders)
+		watch.run(life, func(err error) { end(ours(err)) }, func(l *layout) {
+			for ; size < len(l.leaders) && len(from.Offsets) == 0; size++ {
+				tl.follow(offsets{{topic, int32(size)}: 0})
+			}
+		})
+	})
+	ready()
+	if err := tl.pass(life, visit); err != nil || ctx.Err() != nil {
+		return err
+	}
+	return fmt.Errorf("kafka: tail %q: %w", topic, context.Cause(life))
+}
+
+func (tl *tail) follow(starts offsets) {
+	var feeds []*feed
+	for tp, offset := range starts {
+		feeds = append(feeds, &feed{cursor: cursor{at: tp, offset: offset}, topic: tp.topic, ready: tl.ready})
+	}
+	tl.mu.Lock()
+	tl.feeds = append(tl.feeds, feeds...)
+	tl.mu.Unlock()
+	tl.fetcher.add(feeds...)
+}
+
+// pass visits a chunk of each feed in turn, until life ends or visit fails.
+func (tl *tail) pass(life context.Context, visit func(transports.Delivery) error) error {
+	used := map[*feed]chunk{}
+	for {
+		select {
+		case <-tl.ready:
+		case <-life.Done():
+			return nil
+		}
+		tl.mu.Lock()
+		feeds := tl.feeds
+		tl.mu.Unlock()
+		for _, fd := range feeds {
+			c, more := tl.fetcher.next(fd, used[fd])
+			if used[fd] = (chunk{size: c.size}); more {
+				signal(tl.ready)
+			}
+			if c.gap {
+				tl.t.opts.Logger.Warn("kafka: the broker deleted records before the tail read them", "topic", fd.topic, "from", c.gapFrom, "to", c.next)
+			}
+			for i := 0; i < len(c.deliveries) && life.Err() == nil; i++ {
+				if err := visit(c.deliveries[i]); err != nil {
+					return err
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,144 @@
+package kafka
+
+import (
+	"bytes"
+	"strings"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+const (
+	// maxTimeSkew is how far from now a message's time may be and still serve as
+	// its record's timestamp, which retention counts from.
+	maxTimeSkew = 10 * time.Second
+
+	// Upper bounds on what the protocol adds.
+	recordOverhead = 36
+	headerOverhead = 10
+
+	slabBytes   = 64 << 10
+	slabHeaders = 512
+)
+
+// The headers that carry a message's fields. They are only ever read.
+var (
+	nameID   = []byte(transports.HeaderID)
+	nameTime = []byte(transports.HeaderTime)
+)
+
+// encoder builds records that share no memory with their messages, in a few
+// allocations for a whole batch.
+type encoder struct {
+	now  time.Time
+	left int // messages still to come, to size the slabs by
+
+	bytes    []byte
+	headers  []sarama.RecordHeader
+	pointers []*sarama.RecordHeader
+}
+
+// encode fills r and returns its timestamp.
+func (e *encoder) encode(m *transports.Message, r *sarama.Record) time.Time {
+	stamp, timeText := e.timestamp(m.Time)
+	size, count := len(m.Key)+len(m.Body)+len(m.ID)+len(timeText), 1+len(m.Headers)
+	for name, value := range m.Headers {
+		size += len(name) + len(value)
+	}
+	if timeText != "" {
+		count++
+	}
+	e.reserve(size, count)
+
+	if m.Key != "" {
+		r.Key = keep(e, m.Key)
+	}
+	if !m.Tombstone {
+		r.Value = keep(e, m.Body)
+	}
+	first := len(e.pointers)
+	e.addHeader(nameID, keep(e, m.ID))
+	for name, value := range m.Headers {
+		e.addHeader(keep(e, name), keep(e, value))
+	}
+	if timeText != "" {
+		e.addHeader(nameTime, keep(e, timeText))
+	}
+	r.Headers = e.pointers[first:len(e.pointers):len(e.pointers)]
+	return stamp
+}
+
+// timestamp returns the record's time, and the text of HeaderTime if it needs one.
+func (e *encoder) timestamp(at time.Time) (time.Time, string) {
+	switch {
+	case at.IsZero():
+		return e.now, ""
+	case e.now.Sub(at).Abs() <= maxTimeSkew:
+		return at, ""
+	default:
+		return e.now, at.UTC().Format(time.RFC3339Nano)
+	}
+}
+
+func (e *encoder) reserve(size, headers int) {
+	left := max(e.left, 1)
+	e.left--
+	if e.bytes == nil || cap(e.bytes)-len(e.bytes) < size {
+		e.bytes = make([]byte, 0, max(size, int(min(int64(size)*int64(left), slabBytes))))
+	}
+	if cap(e.headers)-len(e.headers) < headers {
+		n := max(headers, min(headers*left, slabHeaders))
+		e.headers, e.pointers = make([]sarama.RecordHeader, 0, n), make([]*sarama.RecordHeader, 0, n)
+	}
+}
+
+// keep never returns nil, which Kafka would store as null.
+func keep[T string | []byte](e *encoder, data T) []byte {
+	from := len(e.bytes)
+	e.bytes = append(e.bytes, data...)
+	return e.bytes[from:len(e.bytes):len(e.bytes)]
+}
+
+func (e *encoder) addHeader(name, value []byte) {
+	e.headers = append(e.headers, sarama.RecordHeader{Key: name, Value: value})
+	e.pointers = append(e.pointers, &e.headers[len(e.headers)-1])
+}
+
+func recordSize(r *sarama.Record) int {
+	size := recordOverhead + len(r.Key) + len(r.Value)
+	for _, h := range r.Headers {
+		size += headerOverhead + len(h.Key) + len(h.Value)
+	}
+	return size
+}
+
+// decode reads a record. It copies what it keeps, or one slow message would
+// hold on to the whole response that it came in. Of repeated headers the last wins.
+func decode(topic string, r *sarama.Record, stamp time.Time) transports.Message {
+	m := transports.Message{Topic: topic, Time: stamp, Tombstone: r.Value == nil, Body: bytes.Clone(r.Value)}
+	var id []byte
+	for _, h := range r.Headers {
+		switch string(h.Key) {
+		case transports.HeaderID:
+			id = h.Value
+		case transports.HeaderTime:
+			if at, err := time.Parse(time.RFC3339Nano, string(h.Value)); err == nil {
+				m.Time = at
+			}
+		case transports.HeaderKey, transports.HeaderTombstone:
+		default:
+			if m.Headers == nil {
+				m.Headers = make(map[string]string, len(r.Headers))
+			}
+			m.Headers[string(h.Key)] = string(h.Value)
+		}
+	}
+	var both strings.Builder
+	both.Grow(len(id) + len(r.Key))
+	both.Write(id)
+	both.Write(r.Key)
+	m.ID, m.Key = both.String()[:len(id)], both.String()[len(id):]
+	return m
+}

@@ -1,0 +1,181 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/bus/admin"
+)
+
+type lagCommand struct {
+	Topic        string        `arg:"" help:"The topic."`
+	Subscription string        `arg:"" optional:"" help:"The subscription. Without it, on Kafka, every group on the topic."`
+	Watch        bool          `short:"w" help:"Keep printing until interrupted."`
+	Interval     time.Duration `default:"2s" help:"How often --watch prints."`
+	subscriptionFlags
+}
+
+func (*lagCommand) Help() string {
+	return `Shows how many messages wait in each partition, and the age of the oldest. RabbitMQ does not tell that age, nor count what running members have received; an age that is not known is "unknown", or null in JSON.
+
+Example:
+
+	lanebus lag orders billing --watch`
+}
+
+func (c *lagCommand) Validate() error {
+	switch {
+	case c.Interval < 100*time.Millisecond:
+		return errors.New("--interval must be 100ms or more")
+	case c.Subscription == "" && c.subscriptionFlags != subscriptionFlags{}:
+		return errors.New("--group and --queue need a subscription")
+	}
+	return nil
+}
+
+func (c *lagCommand) Run(ctx context.Context, s *session) error {
+	b, err := s.openBus(ctx)
+	if err != nil {
+		return err
+	}
+	for first := true; ; first = false {
+		lags, err := c.read(ctx, s, b)
+		switch {
+		case err == nil:
+			err = c.print(s, lags)
+		case !first && ctx.Err() == nil:
+			// An outage is just when the operator wants to go on watching.
+			s.note("%s  %v", formatTime(time.Now()), err)
+			fallthrough
+		case !first:
+			err = nil
+		}
+		if err != nil || !c.Watch {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(c.Interval):
+		}
+	}
+}
+
+func (c *lagCommand) read(ctx context.Context, s *session, b *bus.Bus) ([]admin.Lag, error) {
+	ctx, cancel := s.request(ctx)
+	defer cancel()
+	if c.Subscription == "" {
+		return admin.GroupLags(ctx, b, c.Topic)
+	}
+	lag, err := admin.LagOf(ctx, b, c.resolve(s, c.Topic, c.Subscription))
+	return []admin.Lag{lag}, err
+}
+
+const clearScreen = "\x1b[H\x1b[2J"
+
+func (c *lagCommand) print(s *session, lags []admin.Lag) error {
+	if s.JSON {
+		return s.printJSON(c.toJSON(lags))
+	}
+	if c.Watch {
+		if isTerminal(s.stdout) {
+			fmt.Fprint(s.stdout, clearScreen)
+		}
+		fmt.Fprintf(s.stdout, "\n%s\n", formatTime(time.Now()))
+	}
+	t := newTable(s.stdout)
+	if c.Subscription == "" {
+		t.row("GROUP", "SUBSCRIPTION", "MEMBERS", "WAITING", "OLDEST")
+		for _, lag := range lags {
+			t.row(lag.Group, lag.Subscription, lag.Members, lag.Waiting, ageCell(lag, lag.Waiting))
+		}
+		return t.flush()
+	}
+	lag := lags[0]
+	t.row("PARTITION", "WAITING", "OLDEST")
+	for _, p := range lag.Partitions {
+		if p.Partition >= 0 {
+			t.row(p.Partition, p.Waiting, ageCell(p, p.Waiting))
+		} else if p.Waiting > 0 {
+			t.row("redriven", p.Waiting, ageCell(p, p.Waiting))
+		}
+	}
+	t.row("total", lag.Waiting, ageCell(lag, lag.Waiting))
+	err := t.flush()
+	if lag.Partial {
+		s.note("%s running. The broker does not count what they have received and not finished.", count(lag.Members, "member"))
+	} else {
+		s.note("%s running.", count(lag.Members, "member"))
+	}
+	return err
+}
+
+type aged interface {
+	Age() (age time.Duration, known bool)
+}
+
+func ageCell(of aged, waiting int64) string {
+	switch age, known := of.Age(); {
+	case !known:
+		return "unknown"
+	case waiting == 0:
+		return "-"
+	default:
+		return formatAge(age)
+	}
+}
+
+// backlogJSON has a null age where it is not known.
+type backlogJSON struct {
+	Waiting int64    `json:"waiting"`
+	Age     *float64 `json:"oldest_age_seconds"`
+}
+
+func newBacklog(of aged, waiting int64) backlogJSON {
+	backlog := backlogJSON{Waiting: waiting}
+	if age, known := of.Age(); known {
+		backlog.Age = new(float64(age.Milliseconds()) / 1000)
+	}
+	return backlog
+}
+
+type partitionJSON struct {
+	Partition int `json:"partition"`
+	backlogJSON
+}
+
+type lagJSON struct {
+	Topic        string `json:"topic"`
+	Subscription string `json:"subscription,omitempty"`
+	Group        string `json:"group,omitempty"`
+	backlogJSON
+	Members    int             `json:"members"`
+	Partial    bool            `json:"partial,omitempty"`
+	Partitions []partitionJSON `json:"partitions,omitzero"`
+	Groups     []lagJSON       `json:"groups,omitzero"`
+}
+
+// toJSON returns one object. For a whole topic it sums the groups.
+func (c *lagCommand) toJSON(lags []admin.Lag) lagJSON {
+	whole := lagJSON{Topic: c.Topic, Groups: []lagJSON{}}
+	var all admin.Lag
+	for _, lag := range lags {
+		one := lagJSON{
+			Topic: lag.Topic, Subscription: lag.Subscription, Group: lag.Group,
+			backlogJSON: newBacklog(lag, lag.Waiting), Members: lag.Members, Partial: lag.Partial,
+		}
+		for _, p := range lag.Partitions {
+			one.Partitions = append(one.Partitions, partitionJSON{p.Partition, newBacklog(p, p.Waiting)})
+		}
+		if c.Subscription != "" {
+			return one
+		}
+		whole.Groups, whole.Members = append(whole.Groups, one), whole.Members+lag.Members
+		all.Partitions, all.Waiting = append(all.Partitions, lag.Partitions...), all.Waiting+lag.Waiting
+	}
+	whole.backlogJSON = newBacklog(all, all.Waiting)
+	return whole
+}

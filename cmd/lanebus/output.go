@@ -1,0 +1,139 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/term"
+)
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// steersTerminal is true of the characters that can move the cursor, change
+// colours or reverse the text around them.
+func steersTerminal(r rune) bool {
+	return unicode.IsControl(r) || unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+// printable escapes control characters and bytes that are not UTF-8. It does so
+// in a pipe too, since that often ends at a terminal.
+func printable(text string) string {
+	var out strings.Builder
+	for text != "" {
+		r, size := utf8.DecodeRuneInString(text)
+		if steersTerminal(r) || r == utf8.RuneError && size == 1 {
+			out.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
+		} else {
+			out.WriteString(text[:size])
+		}
+		text = text[size:]
+	}
+	return out.String()
+}
+
+// printJSON writes one line. The controls that encoding/json lets through can
+// only be inside strings, where an escape means the same.
+func (s *session) printJSON(value any) error {
+	var encoded, line bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	for _, r := range encoded.String() {
+		if r != '\n' && steersTerminal(r) {
+			fmt.Fprintf(&line, `\u%04x`, r)
+		} else {
+			line.WriteRune(r)
+		}
+	}
+	_, err := line.WriteTo(s.stdout)
+	return err
+}
+
+// result prints a command's outcome, as value or as a sentence.
+func (s *session) result(value any, format string, args ...any) error {
+	if s.JSON {
+		return s.printJSON(value)
+	}
+	_, err := fmt.Fprintln(s.stdout, printable(fmt.Sprintf(format, args...)))
+	return err
+}
+
+// note tells the operator something that is not data.
+func (s *session) note(format string, args ...any) {
+	fmt.Fprintln(s.stderr, printable(fmt.Sprintf(format, args...)))
+}
+
+// tablePage bounds the rows that a table holds back in order to align them.
+const tablePage = 1000
+
+type table struct {
+	out  *tabwriter.Writer
+	rows int
+	err  error
+}
+
+func newTable(w io.Writer) *table { return &table{out: tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
+
+func (t *table) row(cells ...any) {
+	texts := make([]string, len(cells))
+	for i, cell := range cells {
+		if texts[i] = printable(fmt.Sprint(cell)); texts[i] == "" {
+			texts[i] = "-"
+		}
+	}
+	fmt.Fprintln(t.out, strings.Join(texts, "\t"))
+	if t.rows++; t.rows%tablePage == 0 {
+		t.err = t.flush()
+	}
+}
+
+func (t *table) flush() error {
+	if t.err != nil {
+		return t.err
+	}
+	return t.out.Flush()
+}
+
+func formatTime(at time.Time) string {
+	if at.IsZero() {
+		return "unknown"
+	}
+	return at.UTC().Format("2006-01-02T15:04:05.000Z")
+}
+
+func formatAge(age time.Duration) string {
+	if age < time.Second {
+		return max(age.Round(time.Millisecond), time.Millisecond).String()
+	}
+	return age.Round(time.Second).String()
+}
+
+// shorten keeps a table's row on the screen.
+func shorten(text string) string {
+	const most = 100
+	if runes := []rune(text); len(runes) > most {
+		return string(runes[:most-1]) + "…"
+	}
+	return text
+}
+
+func count[N int | int64](n N, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", n, noun)
+}

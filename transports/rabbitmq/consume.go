@@ -1,0 +1,85 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+// consumer is one call of Consume.
+type consumer struct {
+	transport *Transport
+	sub       transports.Subscription
+	member    transports.Member
+	conn      *connection
+	prefetch  int
+	readers   []*reader
+
+	detached atomic.Int32  // readers that have yet to consume for the first time
+	claimed  chan struct{} // a reader has begun to consume
+}
+
+// Consume implements [transports.Transport].
+func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, member transports.Member) error {
+	l, known := t.knownLayout(sub)
+	var err error
+	if !known && sub.Queue == "" {
+		l, err = t.declare(ctx, sub)
+	}
+	var conn *connection
+	if err == nil {
+		conn, err = t.dialer.dial(ctx, "consume "+sub.Name+"."+sub.Topic)
+	}
+	if err != nil {
+		return failed(unlessStopped(ctx, err))
+	}
+	defer conn.close()
+
+	c := &consumer{transport: t, sub: sub, member: member, conn: conn, claimed: make(chan struct{}, 1)}
+	c.prefetch = cmp.Or(l.prefetch, t.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, maxPrefetch), maxPrefetch))
+	for partition, queue := range l.queues(sub) {
+		c.readers = append(c.readers, newReader(c, partition, queue))
+	}
+	c.detached.Store(int32(len(c.readers)))
+	return failed(c.run(ctx, l.ordered()))
+}
+
+func unlessStopped(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // a stop is no fault
+	}
+	return err
+}
+
+// run returns the first fault. The other queues are handed over cleanly first,
+// so that one deleted queue repeats nothing from the rest.
+func (c *consumer) run(ctx context.Context, ordered bool) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var running sync.WaitGroup
+	if ordered {
+		s := newSeating(c)
+		s.review(ctx)
+		running.Go(func() { s.keep(ctx) })
+		running.Go(func() { s.announce(ctx) })
+	}
+	var first sync.Once
+	var fault error
+	for _, r := range c.readers {
+		running.Go(func() {
+			if err := r.run(ctx); err != nil {
+				first.Do(func() {
+					if fault = err; ctx.Err() == nil && c.conn.alive() {
+						c.member.Trouble("leaving, to join again", failed(err))
+					}
+					stop()
+				})
+			}
+		})
+	}
+	running.Wait()
+	return fault
+}

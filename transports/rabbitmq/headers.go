@@ -1,0 +1,149 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math/big"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+const (
+	// headerCut counts the headers that a dead letter could not keep whole.
+	headerCut = transports.HeaderDeadPrefix + "headers-cut"
+
+	// frameReserve is for framing, and for the headers that the broker adds. A
+	// delivery that outgrows the frame ends the connection of whoever reads it.
+	frameReserve = 1024
+
+	defaultFrameBytes = 128 << 10
+	maxTableEntries   = 8000 // the client reads no table beyond 8,192
+	cutValueBytes     = 1024
+	fieldOverhead     = 9
+)
+
+// headerText makes a string of any AMQP field. Tables and arrays become JSON.
+func headerText(field any) string {
+	switch v := field.(type) {
+	case string:
+		return v
+	case []byte:
+		return string(v)
+	case nil:
+		return ""
+	case time.Time:
+		return v.UTC().Format(time.RFC3339)
+	case amqp.Decimal:
+		scale := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(v.Scale)), nil)
+		return new(big.Rat).SetFrac(big.NewInt(int64(v.Value)), scale).FloatString(int(v.Scale))
+	case amqp.Table, []any:
+		text, _ := json.Marshal(jsonValue(v)) // jsonValue leaves nothing that fails
+		return string(text)
+	default:
+		return fmt.Sprint(v)
+	}
+}
+
+func jsonValue(field any) any {
+	switch v := field.(type) {
+	case amqp.Table:
+		object := make(map[string]any, len(v))
+		for name, value := range v {
+			object[name] = jsonValue(value)
+		}
+		return object
+	case []any:
+		array := make([]any, len(v))
+		for i, value := range v {
+			array[i] = jsonValue(value)
+		}
+		return array
+	case nil, bool:
+		return v
+	case string, []byte, time.Time:
+		return headerText(v)
+	}
+	text := headerText(field)
+	if json.Valid([]byte(text)) { // NaN and the infinities are not
+		return json.Number(text)
+	}
+	return text
+}
+
+func shortProperties(p *amqp.Publishing) [9]string {
+	return [...]string{p.ContentType, p.ContentEncoding, p.CorrelationId, p.ReplyTo, p.Expiration, p.MessageId, p.Type, p.UserId, p.AppId}
+}
+
+// headerBytes is at least the size of a publishing's properties on the wire.
+func headerBytes(p *amqp.Publishing) int {
+	size := fieldBytes(p.Headers)
+	for _, property := range shortProperties(p) {
+		size += len(property)
+	}
+	return size
+}
+
+func fieldBytes(field any) int {
+	size := fieldOverhead
+	switch v := field.(type) {
+	case string:
+		size += len(v)
+	case []byte:
+		size += len(v)
+	case amqp.Table:
+		for name, value := range v {
+			size += 1 + len(name) + fieldBytes(value)
+		}
+	case []any:
+		for _, value := range v {
+			size += fieldBytes(value)
+		}
+	}
+	return size
+}
+
+// fitHeaders makes a foreign message's headers fit in limit bytes. It shortens
+// the longest values first, then drops headers, ours last.
+func fitHeaders(p *amqp.Publishing, limit int) {
+	headers := p.Headers
+	excess := headerBytes(p) - limit
+	if excess <= 0 && len(headers) <= maxTableEntries && longestName(headers) <= maxShortString {
+		return
+	}
+	excess += len(headerCut) + 2*fieldOverhead
+	size := func(name string) int { return 1 + len(name) + fieldBytes(headers[name]) }
+	rank := func(name string) int {
+		if name == transports.HeaderID || strings.HasPrefix(name, ownPrefix) && !strings.HasPrefix(name, escapePrefix) {
+			return 1
+		}
+		return 0
+	}
+	names := slices.SortedFunc(maps.Keys(headers), func(a, b string) int {
+		return cmp.Or(size(b)-size(a), strings.Compare(a, b))
+	})
+	cut := map[string]bool{}
+	for _, name := range names {
+		if text, ok := headers[name].(string); ok && excess > 0 && len(text) > cutValueBytes {
+			keep := max(len(text)-excess, cutValueBytes)
+			excess -= len(text) - keep
+			headers[name], cut[name] = text[:keep], true
+		}
+	}
+	slices.SortStableFunc(names, func(a, b string) int { return rank(a) - rank(b) })
+	for _, name := range names {
+		if excess > 0 || len(headers) >= maxTableEntries || len(name) > maxShortString {
+			excess -= size(name)
+			delete(headers, name)
+			cut[name] = true
+		}
+	}
+	headers[headerCut] = strconv.Itoa(len(cut))
+}

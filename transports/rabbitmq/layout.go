@@ -1,0 +1,115 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+const (
+	defaultPrefetch     = 256
+	prefetchPerListener = 8
+
+	alternateExchange = "alternate-exchange"
+)
+
+// layout is what all members of a subscription must agree on. With different
+// numbers of queues they would split keys differently. With different prefetch
+// they would reorder them, since a queue redelivers in the order of return.
+// The zero value is an unordered subscription, which pins neither.
+type layout struct{ partitions, prefetch int }
+
+func (l layout) ordered() bool { return l.partitions > 0 }
+
+func (l layout) queues(sub transports.Subscription) []string {
+	if !l.ordered() {
+		return []string{cmp.Or(sub.Queue, namesOf(sub).shared())}
+	}
+	queues := make([]string, l.partitions)
+	for i := range queues {
+		queues[i] = namesOf(sub).partition(i)
+	}
+	return queues
+}
+
+// settingsMarker holds the layout in the one argument of an exchange that the
+// broker compares, so the first to declare it decides, and the rest are told.
+func settingsMarker(n names, l layout) exchange {
+	e := marker(n.settings())
+	e.Args = amqp.Table{alternateExchange: fmt.Sprintf("lanebus:v1:%d:%d", l.partitions, l.prefetch)}
+	return e
+}
+
+// A later release may add fields, and changes the version only to shut this one out.
+var settingsReply = regexp.MustCompile(`but current is (?:the value )?'lanebus:v(\d+):(?:(\d{1,2}):(\d{1,5})(?::[^']*)?'|[^']*')`)
+
+var errReplyCut = errors.New("the broker's reply does not name the settings")
+
+func parseSettingsReply(reason string) (layout, error) {
+	found := settingsReply.FindStringSubmatch(reason)
+	if found == nil {
+		return layout{}, errReplyCut
+	}
+	var l layout
+	l.partitions, _ = strconv.Atoi(found[2]) // digits, or empty
+	l.prefetch, _ = strconv.Atoi(found[3])
+	if found[1] != "1" || found[2] == "" || l.partitions > buckets || l.prefetch > maxPrefetch || l.ordered() != (l.prefetch > 0) {
+		return layout{}, fmt.Errorf("%w: the subscription's settings, of version %s, are from a later Lanebus", transports.ErrMismatch, found[1])
+	}
+	return l, nil
+}
+
+// pinLayout returns the subscription's layout, which is want if it had none.
+func (s *session) pinLayout(n names, want layout) (layout, error) {
+	err := s.declareExchange(settingsMarker(n, want))
+	if reply(err).Code != amqp.PreconditionFailed {
+		return want, err
+	}
+	l, err := parseSettingsReply(reply(err).Reason)
+	if errors.Is(err, errReplyCut) { // it ends at 255 bytes, and long names come first
+		return s.findLayout(n, want)
+	}
+	return l, err
+}
+
+// findLayout reads the layout without creating anything. The prefetch can only
+// be confirmed, not found.
+func (s *session) findLayout(n names, guess layout) (l layout, err error) {
+	if l.partitions, err = s.findPartitions(n, guess.partitions); err != nil || !l.ordered() {
+		return l, err
+	}
+	for _, l.prefetch = range [...]int{cmp.Or(guess.prefetch, defaultPrefetch), defaultPrefetch} {
+		if err = s.findExchange(n.prefetchMarker(l.prefetch)); reply(err).Code != amqp.NotFound {
+			return l, err
+		}
+	}
+	return l, fmt.Errorf("%w: the subscription was declared with another prefetch: give that one in the URL", transports.ErrMismatch)
+}
+
+// findPartitions tries the likely counts first, as the broker logs each miss.
+func (s *session) findPartitions(n names, guess int) (int, error) {
+	if err := s.findExchange(n.settings()); err != nil {
+		return 0, err
+	}
+	candidates := []int{guess, transports.DefaultPartitions, 0, 4, 16, 1, 2, 32, buckets}
+	for count := range buckets {
+		candidates = append(candidates, count)
+	}
+	var tried [buckets + 1]bool
+	for _, count := range candidates {
+		if tried[count] {
+			continue
+		}
+		tried[count] = true
+		if err := s.findExchange(n.partitionsMarker(count)); reply(err).Code != amqp.NotFound {
+			return count, err
+		}
+	}
+	return 0, fmt.Errorf("%w: the subscription is half declared, or is from a later Lanebus", transports.ErrNotFound)
+}

@@ -1,0 +1,178 @@
+package rabbitmq
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	readBufferBytes = 64 << 10
+	flushBytes      = 32 << 10  // written even while a batch is being held
+	fullBytes       = 256 << 10 // publishers wait beyond this
+)
+
+// socket stands between the AMQP client and the network. The client flushes
+// after every message and its writes ignore contexts; here they are gathered
+// into few system calls and never block. Publishers bound the buffer by waiting
+// for room, and all else that is written is small and bounded by the prefetch.
+//
+// It has no SetReadDeadline, which the client would call for every frame.
+type socket struct {
+	raw    net.Conn // closing it ends a blocked write, also under TLS
+	stream io.Writer
+	in     *bufio.Reader
+
+	life context.Context //nolint:containedctx // ends with the socket, and holds the reason
+	end  context.CancelCauseFunc
+
+	silence atomic.Int64                  // the longest wait for the broker's next byte
+	paused  atomic.Pointer[chan struct{}] // closed when reading may go on
+
+	mu      sync.Mutex
+	pending []byte
+	holds   int
+	room    chan struct{} // closed when pending is taken; nil if nobody waits
+	wake    chan struct{}
+}
+
+func newSocket(raw net.Conn, stream io.ReadWriter) *socket {
+	s := &socket{raw: raw, stream: stream, in: bufio.NewReaderSize(stream, readBufferBytes), wake: make(chan struct{}, 1)}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	return s
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	if resumed := s.paused.Load(); resumed != nil {
+		select {
+		case <-*resumed:
+		case <-s.life.Done():
+		}
+	}
+	if silence := s.silence.Load(); silence > 0 && s.in.Buffered() == 0 {
+		_ = s.raw.SetReadDeadline(time.Now().Add(time.Duration(silence))) // the read reports a dead socket
+	}
+	n, err := s.in.Read(p)
+	if err != nil {
+		s.fail(err)
+	}
+	return n, err
+}
+
+// pause stops reading, which is the only way to slow a consumer that has
+// been granted more messages than fit in memory.
+func (s *socket) pause() (resume func()) {
+	resumed := make(chan struct{})
+	s.paused.Store(&resumed)
+	return func() {
+		s.paused.Store(nil)
+		close(resumed)
+	}
+}
+
+// Write never fails. The reader reports a dead socket, after it has passed on
+// the returns and confirms that came before.
+func (s *socket) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pending = append(s.pending, p...)
+	if s.holds == 0 || len(s.pending) >= flushBytes {
+		signal(s.wake)
+	}
+	return len(p), nil
+}
+
+// hold gathers what is written until release.
+func (s *socket) hold() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.holds++
+}
+
+func (s *socket) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.holds--
+	if len(s.pending) > 0 {
+		signal(s.wake)
+	}
+}
+
+func (s *socket) awaitRoom(ctx context.Context) error {
+	for {
+		s.mu.Lock()
+		if len(s.pending) < fullBytes {
+			s.mu.Unlock()
+			return nil
+		}
+		if s.room == nil {
+			s.room = make(chan struct{})
+		}
+		room := s.room
+		s.mu.Unlock()
+		if err := s.await(ctx, room); err != nil {
+			return err
+		}
+	}
+}
+
+// await waits for event, unless ctx or the socket ends first.
+func (s *socket) await(ctx context.Context, event <-chan struct{}) error {
+	select {
+	case <-event:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-s.life.Done():
+		return context.Cause(s.life)
+	}
+}
+
+// flush writes until the socket ends.
+func (s *socket) flush() {
+	var out []byte
+	for {
+		select {
+		case <-s.wake:
+		case <-s.life.Done():
+			return
+		}
+		s.mu.Lock()
+		out, s.pending = s.pending, out[:0]
+		if s.room != nil {
+			close(s.room)
+			s.room = nil
+		}
+		s.mu.Unlock()
+		if len(out) == 0 {
+			continue
+		}
+		if _, err := s.stream.Write(out); err != nil {
+			s.fail(err)
+		}
+		if cap(out) > 4*fullBytes {
+			out = nil
+		}
+	}
+}
+
+func (s *socket) fail(cause error) {
+	s.end(cause)
+	_ = s.raw.Close() // it may be closed already
+}
+
+func (s *socket) Close() error {
+	s.fail(net.ErrClosed)
+	return nil
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

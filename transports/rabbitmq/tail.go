@@ -1,0 +1,126 @@
+package rabbitmq
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+const (
+	tailPrefetch = 64
+
+	// maxTailBacklog keeps a stalled tail from filling the broker.
+	maxTailBacklog = 100_000
+)
+
+// Tail implements [transports.Tailer] with a temporary queue, which takes the
+// right to configure. It can only begin now. It refuses a topic that has no
+// subscription, with [transports.ErrNoSubscribers]: the broker would count the
+// tail as one, and confirm messages that nothing keeps.
+func (t *Transport) Tail(ctx context.Context, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
+	if from.Start == transports.Earliest || !from.Time.IsZero() || from.Offsets != nil {
+		return failed(errNoHistory)
+	}
+	if err := transports.CheckTopicName(topic); err != nil {
+		return failed(err)
+	}
+	conn, err := t.dialer.dial(ctx, "tail "+topic)
+	if err != nil {
+		return failed(unlessStopped(ctx, err))
+	}
+	defer conn.close()
+	tail := &tail{session: session{conn: conn}, topic: topic}
+	fault := func(err error) error {
+		return failed(unlessStopped(ctx, fmt.Errorf("tail of topic %q: %w", topic, conn.explain(err))))
+	}
+	deliveries, err := tail.attach(ctx)
+	if err != nil {
+		return fault(err)
+	}
+	defer tail.detach(ctx)
+	ready()
+	for ctx.Err() == nil {
+		select {
+		case d, ok := <-deliveries:
+			if !ok {
+				return fault(errCancelled)
+			}
+			if err := visit(t.wire.decode(topic, &d)); err != nil {
+				return err
+			}
+			if err := tail.passed(ctx, d.DeliveryTag); err != nil {
+				return fault(err)
+			}
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+type tail struct {
+	session
+	topic, queue string
+}
+
+func (t *tail) attach(ctx context.Context) (<-chan amqp.Delivery, error) {
+	defer t.conn.guard(ctx, 0)()
+	if err := t.findExchange(t.topic); err != nil {
+		return nil, classify(err)
+	}
+	if err := t.findKeeper(); reply(err).Code == amqp.NotFound {
+		return nil, fmt.Errorf("%w, and a tail would make the broker confirm messages that nothing keeps", transports.ErrNoSubscribers)
+	} else if err != nil {
+		return nil, err
+	}
+	t.queue = fmt.Sprintf("%.220s:tail.%s", t.topic, rand.Text())
+	args := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeClassic, amqp.QueueMaxLenArg: int64(maxTailBacklog)}
+	if _, err := t.ch.QueueDeclare(t.queue, false, true, true, false, args); err != nil {
+		return nil, err
+	}
+	if err := t.ch.QueueBind(t.queue, "", t.topic, false, nil); err != nil {
+		return nil, err
+	}
+	if err := t.ch.Qos(tailPrefetch, 0, false); err != nil {
+		return nil, err
+	}
+	return t.ch.Consume(t.queue, consumerTag, false, false, false, false, nil)
+}
+
+// findKeeper looks for a sign that something besides the tail gets the messages.
+func (t *tail) findKeeper() error {
+	if strings.HasSuffix(t.topic, transports.DeadLetterSuffix) {
+		_, err := t.findQueue(t.topic)
+		return err
+	}
+	name := subscribedMarker(t.topic)
+	return t.findExchange(name[:min(len(name), maxShortString)])
+}
+
+// passed acknowledges now and then. It looks at the backlog first, since the
+// queue can have dropped messages only if it is still full.
+func (t *tail) passed(ctx context.Context, tag uint64) error {
+	if tag%(tailPrefetch/2) != 0 {
+		return nil
+	}
+	defer t.conn.guard(ctx, goodbyeTimeout)()
+	ch := t.ch
+	q, err := t.findQueue(t.queue)
+	if err != nil {
+		return err
+	}
+	if q.Messages >= maxTailBacklog-tailPrefetch {
+		return fmt.Errorf("it fell %d messages behind", maxTailBacklog)
+	}
+	return ch.Ack(tag, true)
+}
+
+// detach deletes the queue now. The broker would do so a moment later.
+func (t *tail) detach(ctx context.Context) {
+	defer t.conn.guard(ctx, goodbyeTimeout)()
+	_, _ = t.ch.QueueDelete(t.queue, false, false, false)
+}

@@ -1,0 +1,199 @@
+package rabbitmq
+
+import (
+	"strconv"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+const (
+	// buckets is the number of routing keys, so publishers need not know how many
+	// queues a subscription has.
+	buckets = 64
+
+	// The default limit drops a message after 20 closed channels, and having no
+	// limit changes the order in which messages are requeued.
+	deliveryLimit = 2_000_000_000
+
+	// The default closes a channel whose oldest message has retried for 30 minutes.
+	consumerTimeout = 24 * 24 * time.Hour
+)
+
+var routingKeys = func() (keys [buckets]string) {
+	for i := range keys {
+		keys[i] = strconv.Itoa(i)
+	}
+	return keys
+}()
+
+// names is the stem of what belongs to one subscription. No topic's name has a
+// colon and no subscription's has a dot, so nothing derived from it collides.
+type names string
+
+func namesOf(sub transports.Subscription) names { return names(sub.Name + "." + sub.Topic + ":") }
+
+func (n names) router() string         { return string(n) + "keys" }
+func (n names) fallback() string       { return string(n) + "other-keys" }
+func (n names) members() string        { return string(n) + "members" }
+func (n names) settings() string       { return string(n) + "settings" }
+func (n names) shared() string         { return string(n) + "all" }
+func (n names) partition(i int) string { return string(n) + strconv.Itoa(i) }
+func (n names) seat(i int) string      { return string(n) + "seat." + strconv.Itoa(i) }
+
+// These markers repeat the settings in their names, for users who may only look.
+func (n names) partitionsMarker(count int) string {
+	return string(n) + "v1.partitions." + strconv.Itoa(count)
+}
+func (n names) prefetchMarker(count int) string {
+	return string(n) + "v1.prefetch." + strconv.Itoa(count)
+}
+
+// subscribedMarker names an exchange that exists while the topic has a subscription.
+func subscribedMarker(topic string) string { return topic + ":subscribed" }
+
+type exchange struct {
+	Name, Kind           string
+	Internal, AutoDelete bool
+	Args                 amqp.Table
+}
+
+type queue struct {
+	Name string
+	Args amqp.Table
+}
+
+type binding struct {
+	From, Key, To string
+	ToExchange    bool
+}
+
+// topology is a set of durable things, declared in this order.
+type topology struct {
+	Exchanges []exchange
+	Queues    []queue
+	Bindings  []binding
+}
+
+// topicExchange has no arguments, which is how Watermill declares one.
+func topicExchange(name string) exchange { return exchange{Name: name, Kind: amqp.ExchangeFanout} }
+
+func marker(name string) exchange {
+	return exchange{Name: name, Kind: amqp.ExchangeFanout, Internal: true}
+}
+
+func quorumQueue(name string) queue {
+	return queue{Name: name, Args: amqp.Table{
+		amqp.QueueTypeArg:       amqp.QueueTypeQuorum,
+		"x-delivery-limit":      int64(deliveryLimit),
+		amqp.ConsumerTimeoutArg: consumerTimeout.Milliseconds(),
+	}}
+}
+
+func deadLetterTopology(sub transports.Subscription) topology {
+	name := sub.DeadLetters()
+	return topology{
+		Exchanges: []exchange{topicExchange(name)},
+		Queues:    []queue{quorumQueue(name)},
+		Bindings:  []binding{{From: name, To: name}},
+	}
+}
+
+// backlogTopology is what keeps a subscription's messages. The topic is bound
+// last, so that no message meets a router with bindings missing.
+func backlogTopology(sub transports.Subscription, l layout) topology {
+	n, queues := namesOf(sub), l.queues(sub)
+	t := topology{Exchanges: []exchange{marker(n.partitionsMarker(l.partitions))}}
+	feed := binding{From: sub.Config.Exchange, Key: sub.Config.RoutingKey, To: queues[0]}
+	for _, name := range queues {
+		q := quorumQueue(name)
+		if l.ordered() {
+			q.Args[amqp.SingleActiveConsumerArg] = true
+		}
+		t.Queues = append(t.Queues, q)
+	}
+	if l.ordered() {
+		router := exchange{Name: n.router(), Kind: amqp.ExchangeDirect, Internal: true, Args: amqp.Table{alternateExchange: n.fallback()}}
+		t.Exchanges = append(t.Exchanges, marker(n.prefetchMarker(l.prefetch)), marker(n.fallback()), router)
+		t.Bindings = append(t.Bindings, binding{From: n.fallback(), To: queues[0]})
+		for bucket, key := range routingKeys {
+			t.Bindings = append(t.Bindings, binding{From: router.Name, Key: key, To: queues[bucket%len(queues)]})
+		}
+		feed.To, feed.ToExchange = router.Name, true
+	}
+	if feed.From == "" {
+		feed.From = sub.Topic
+		subscribed := marker(subscribedMarker(sub.Topic))
+		subscribed.AutoDelete = true
+		t.Exchanges = append(t.Exchanges, topicExchange(sub.Topic), subscribed)
+		t.Bindings = append(t.Bindings, binding{From: subscribed.Name, To: queues[0]})
+	}
+	t.Bindings = append(t.Bindings, feed)
+	return t
+}
+
+// seatTopology is one seat. It is a classic queue, because only those take an
+// exclusive consumer, and it keeps nothing for a member who is not there.
+func seatTopology(n names, seat int) topology {
+	return topology{
+		Exchanges: []exchange{topicExchange(n.members())},
+		Queues: []queue{{Name: n.seat(seat), Args: amqp.Table{
+			amqp.QueueTypeArg:        amqp.QueueTypeClassic,
+			amqp.QueueMessageTTLArg:  int64(0),
+			"x-queue-leader-locator": "balanced",
+		}}},
+		Bindings: []binding{{From: n.members(), To: n.seat(seat)}},
+	}
+}
+
+func (s *session) declareExchange(e exchange) error {
+	ch, err := s.channel()
+	if err != nil {
+		return err
+	}
+	return ch.ExchangeDeclare(e.Name, e.Kind, true, e.AutoDelete, e.Internal, false, e.Args)
+}
+
+func (s *session) declare(t topology) error {
+	for _, e := range t.Exchanges {
+		if err := s.declareExchange(e); err != nil {
+			return err
+		}
+	}
+	ch, err := s.channel()
+	if err != nil {
+		return err
+	}
+	for _, q := range t.Queues {
+		if _, err := ch.QueueDeclare(q.Name, true, false, false, false, q.Args); err != nil {
+			return err
+		}
+	}
+	for _, b := range t.Bindings {
+		bind := ch.QueueBind
+		if b.ToExchange {
+			bind = ch.ExchangeBind
+		}
+		if err := bind(b.To, b.Key, b.From, false, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// find checks what can be checked with no right to configure: not the bindings.
+func (s *session) find(t topology) error {
+	for _, e := range t.Exchanges {
+		if err := s.findExchange(e.Name); err != nil {
+			return err
+		}
+	}
+	for _, q := range t.Queues {
+		if _, err := s.findQueue(q.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,218 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lanebus/lanebus/internal/backoff"
+	"github.com/lanebus/lanebus/transports"
+)
+
+const (
+	walkBatch      = 256
+	walkBatchBytes = 4 << 20
+	walkPatience   = 30 * time.Second
+)
+
+var (
+	walkRetry = backoff.Policy{Min: 10 * time.Millisecond, Max: 500 * time.Millisecond}
+
+	errOtherReader = errors.New("another client is reading the dead letters")
+)
+
+// walk is one pass over a dead-letter queue. AMQP cannot look without taking, and
+// a queue redelivers in the order of return. So one consumer takes all the
+// letters at once: however the walk ends, those left go back together, in order.
+type walk struct {
+	session
+	transport *Transport
+	sub       transports.Subscription
+	queues    []string // where a redrive goes
+
+	letters   <-chan amqp.Delivery
+	remaining int // present at the start, and not yet received
+	credit    int // how many more the consumer will be sent
+	consumers int
+	removed   bool
+}
+
+// WalkDeadLetters implements [transports.DeadLetterWalker]. Walks of one
+// subscription take turns.
+func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
+	conn, err := t.dialer.dial(ctx, "dead letters "+sub.Name+"."+sub.Topic)
+	if err != nil {
+		return failed(err)
+	}
+	defer conn.close()
+	w := &walk{session: session{conn: conn}, transport: t, sub: sub}
+	var visitErr error
+	err = w.begin(ctx)
+	for err == nil && visitErr == nil && w.remaining > 0 {
+		var batch []amqp.Delivery
+		if batch, err = w.receive(ctx); err == nil {
+			var verdicts []verdict
+			verdicts, visitErr = w.judge(ctx, batch, visit)
+			err = w.carryOut(ctx, verdicts)
+		}
+	}
+	if err = cmp.Or(err, w.end(ctx)); err == nil {
+		return visitErr
+	}
+	return errors.Join(visitErr, aboutSubscription(sub, cmp.Or(ctx.Err(), conn.explain(err))))
+}
+
+func (w *walk) begin(ctx context.Context) (err error) {
+	defer w.conn.guard(ctx, 0)()
+	if w.queues, err = w.transport.findQueues(&w.session, w.sub); err != nil {
+		return classify(err)
+	}
+	for began, tries := time.Now(), 1; ; tries++ {
+		err := w.takeAll()
+		switch {
+		case reply(err).Code == amqp.NotFound && w.sub.Queue == "":
+			w.remaining = 0
+			return nil // the subscription exists, and its next dead letter recreates the queue
+		case !errors.Is(err, errOtherReader) || time.Since(began) > walkPatience:
+			return classify(err)
+		case !walkRetry.Wait(ctx, tries):
+			return ctx.Err()
+		}
+	}
+}
+
+func (w *walk) takeAll() error {
+	q, err := w.findQueue(w.sub.DeadLetters())
+	if err != nil {
+		return err
+	}
+	if q.Consumers > 0 {
+		return errOtherReader
+	}
+	if w.remaining = q.Messages; w.remaining == 0 {
+		return nil
+	}
+	if err := w.consume(); err != nil {
+		return err
+	}
+	// The count is good only if nobody else began in the meantime.
+	if q, err = w.findQueue(q.Name); err == nil && q.Consumers > 1 {
+		w.close()
+		return errOtherReader
+	}
+	return err
+}
+
+func (w *walk) consume() (err error) {
+	if err := w.ch.Qos(maxPrefetch, 0, false); err != nil {
+		return err
+	}
+	w.consumers++
+	w.credit = maxPrefetch
+	w.letters, err = w.ch.Consume(w.sub.DeadLetters(), consumerTag+strconv.Itoa(w.consumers), false, false, false, false, nil)
+	return err
+}
+
+func (w *walk) receive(ctx context.Context) (batch []amqp.Delivery, err error) {
+	defer w.conn.guard(ctx, leaveTimeout)()
+	if w.credit == 0 { // it holds as many kept letters as one consumer can
+		if err := w.consume(); err != nil {
+			return nil, err
+		}
+	}
+	for size := 0; w.remaining > 0 && w.credit > 0 && len(batch) < walkBatch && size < walkBatchBytes; {
+		select {
+		case d, ok := <-w.letters:
+			if !ok {
+				return nil, errCancelled
+			}
+			batch = append(batch, d)
+			size += len(d.Body) + fieldBytes(d.Headers)
+			w.remaining--
+			w.credit--
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return batch, nil
+}
+
+// verdict is a letter that is to leave the list.
+type verdict struct {
+	tag     uint64
+	redrive *transports.Message
+}
+
+func (w *walk) judge(ctx context.Context, batch []amqp.Delivery, visit func(transports.Message) (transports.DeadLetterAction, error)) (verdicts []verdict, err error) {
+	defer w.conn.socket.pause()()
+	for i := range batch {
+		if err := ctx.Err(); err != nil {
+			return verdicts, err
+		}
+		letter := w.transport.wire.decode(w.sub.DeadLetters(), &batch[i]).Message
+		switch action, err := visit(letter); {
+		case err != nil:
+			return verdicts, err
+		case action == transports.Redrive:
+			verdicts = append(verdicts, verdict{tag: batch[i].DeliveryTag, redrive: new(transports.Revive(w.sub, letter))})
+		case action == transports.Purge:
+			verdicts = append(verdicts, verdict{tag: batch[i].DeliveryTag})
+		}
+	}
+	return verdicts, nil
+}
+
+// carryOut removes a redriven letter only once its copy is confirmed.
+func (w *walk) carryOut(ctx context.Context, verdicts []verdict) error {
+	var copies []transports.Message
+	for _, v := range verdicts {
+		if v.redrive != nil {
+			copies = append(copies, *v.redrive)
+		}
+	}
+	resume := w.conn.socket.pause()
+	sendErr := w.transport.send(ctx, copies, func(m *transports.Message) route {
+		return route{exchange: amqp.DefaultExchange, key: w.queues[w.transport.bucket(m.Key)%len(w.queues)], foreign: true}
+	})
+	resume()
+	results := transports.Results(len(copies), sendErr)
+	for _, v := range verdicts {
+		if v.redrive != nil {
+			stored := results[0].Fate == transports.Stored
+			if results = results[1:]; !stored {
+				continue
+			}
+		}
+		if err := w.ch.Ack(v.tag, false); err != nil {
+			return err
+		}
+		w.removed = true
+		w.credit++
+	}
+	return sendErr
+}
+
+// end gives back the letters that are kept.
+func (w *walk) end(ctx context.Context) error {
+	defer w.conn.guard(ctx, leaveTimeout)()
+	if w.letters == nil {
+		return nil
+	}
+	// The broker's answers queue behind letters that are no longer wanted.
+	var discarding sync.WaitGroup
+	defer discarding.Wait()
+	discarding.Go(func() {
+		for range w.letters { //nolint:revive // until the channel closes
+		}
+	})
+	defer w.close()
+	if w.removed {
+		return fence(w.ch, w.sub.DeadLetters())
+	}
+	return nil
+}

@@ -71,15 +71,11 @@ func ability[A any](b *bus.Bus, reason string) (A, error) {
 	return able, nil
 }
 
-type topicDeclarer interface {
-	DeclareTopic(ctx context.Context, name string, config transports.TopicConfig) error
-}
-
 // DeclareTopic creates a topic ahead of publishers that may not create it. One
 // that exists with other settings is left as it is, and is [bus.ErrMismatch].
 // To create a subscription, subscribe and do not run the bus.
 func DeclareTopic(ctx context.Context, b *bus.Bus, name string, config transports.TopicConfig) error {
-	declarer, err := ability[topicDeclarer](b, "this transport creates a topic only with a subscription")
+	declarer, err := ability[transports.TopicDeclarer](b, "this transport creates a topic only with a subscription")
 	if err == nil {
 		err = transports.Check([]transports.Message{{Topic: name, Key: "any", Config: &config}})
 		err = transports.Results(1, err)[0].Err

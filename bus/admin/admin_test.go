@@ -138,10 +138,11 @@ type queue struct {
 	transports.Transport
 	members int
 	ready   int64
+	idle    []transports.PartitionLag
 }
 
 func (q *queue) Lag(context.Context, transports.Subscription) (transports.Lag, error) {
-	return transports.Lag{Members: q.members, Partitions: []transports.PartitionLag{{Waiting: q.ready}}}, nil
+	return transports.Lag{Members: q.members, Partitions: append([]transports.PartitionLag{{Waiting: q.ready}}, q.idle...)}, nil
 }
 
 func TestAnAgeThatTheBrokerCannotTellIsUnknownUnlessAMemberKnowsIt(t *testing.T) {
@@ -166,6 +167,14 @@ func TestAnAgeThatTheBrokerCannotTellIsUnknownUnlessAMemberKnowsIt(t *testing.T)
 		broker.members, broker.ready = 1, 0
 		check(outsider, 0, true, age{})
 		check(member, 2, false, age{time.Minute + time.Second, true})
+
+		broker.idle = []transports.PartitionLag{{Partition: 1}}
+		check(member, 2, false, age{time.Minute + time.Second, true})
+
+		broker.members = 2
+		check(member, 2, true, age{time.Minute + time.Second, false})
+		broker.idle = nil
+		check(member, 2, true, age{time.Minute + time.Second, true})
 	})
 }
 

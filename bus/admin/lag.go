@@ -156,6 +156,10 @@ func readLag(ctx context.Context, b *bus.Bus, sub Subscription, local *bus.Stats
 	// A log counts from the committed position. A queue counts only what it has
 	// not handed out.
 	_, isLog := reader.(transports.GroupLister)
+	// A member lists a queue only from its first delivery, and a lone queue may
+	// have competing consumers.
+	isMember := local != nil && len(local.Partitions) > 0
+	othersRun, shared := seen.Members > 1 || seen.Members == 1 && !isMember, len(seen.Partitions) == 1
 
 	lag := Lag{Topic: sub.Topic, Subscription: sub.Name, Members: seen.Members, Local: local}
 	for _, p := range seen.Partitions {
@@ -163,7 +167,7 @@ func readLag(ctx context.Context, b *bus.Bus, sub Subscription, local *bus.Stats
 		held, owned := heldOf(local, p.Partition)
 		if !isLog {
 			merged.Waiting += int64(held.InFlight)
-			merged.Partial = seen.Members > 0 && !owned && p.Partition >= 0
+			merged.Partial = othersRun && (!owned || shared) && p.Partition >= 0
 		}
 		if merged.Oldest.IsZero() && merged.Waiting > 0 {
 			merged.Oldest = held.Oldest

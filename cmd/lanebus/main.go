@@ -16,7 +16,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	_ "github.com/lanebus/lanebus/transports/memory"
+	_ "github.com/lanebus/lanebus/transports/all"
 )
 
 const (

@@ -29,25 +29,25 @@ func newBoard(b *bus.Bus) *board {
 }
 
 // await draws the table until every subscription is done.
-func (b *board) await(ctx context.Context, done func(bus.Stats) bool) error {
+func (b *board) await(ctx context.Context, done func(admin.Lag) bool) error {
 	for {
 		select {
 		case <-ctx.Done():
 			return errors.Join(ctx.Err(), b.bus.Health(context.WithoutCancel(ctx)))
 		case <-time.After(400 * time.Millisecond):
 		}
-		finished := !slices.ContainsFunc(b.bus.Stats(), func(s bus.Stats) bool { return !done(s) })
-		if err := b.draw(ctx); err != nil || finished {
+		lags, err := admin.Lags(ctx, b.bus)
+		if err != nil {
 			return err
+		}
+		b.draw(lags)
+		if !slices.ContainsFunc(lags, func(l admin.Lag) bool { return !done(l) }) {
+			return nil
 		}
 	}
 }
 
-func (b *board) draw(ctx context.Context) error {
-	lags, err := admin.Lags(ctx, b.bus)
-	if err != nil {
-		return err
-	}
+func (b *board) draw(lags []admin.Lag) {
 	if b.terminal && b.height > 0 {
 		fmt.Printf("\x1b[%dA", b.height)
 	}
@@ -62,7 +62,6 @@ func (b *board) draw(ctx context.Context) error {
 		fmt.Printf(row, lag.Subscription, lag.Waiting, oldest, s.Handled, s.Retried, s.Expired, s.DeadLettered)
 		b.peak[lag.Subscription] = max(b.peak[lag.Subscription], lag.Waiting)
 	}
-	return nil
 }
 
 // say prints a line that the next table will not cover.

@@ -25,7 +25,7 @@ import (
 	"github.com/lanebus/lanebus/bus/admin"
 	"github.com/lanebus/lanebus/examples/internal/demo"
 	"github.com/lanebus/lanebus/handler"
-	_ "github.com/lanebus/lanebus/transports/memory"
+	_ "github.com/lanebus/lanebus/transports/all"
 )
 
 const (
@@ -102,23 +102,29 @@ func (a *app) subscribe(ctx context.Context) error {
 	)
 }
 
+func joined(l admin.Lag) bool { return l.Members > 0 }
+func sawAll(l admin.Lag) bool {
+	return l.Local.Handled+l.Local.Expired+l.Local.DeadLettered >= postCount
+}
+func finishedAll(l admin.Lag) bool {
+	return l.Local.Handled+l.Local.Expired >= postCount && l.Waiting == 0
+}
+
 func (a *app) play(ctx context.Context) error {
 	fmt.Printf("Sending %d posts to %s. Analytics is slow, and drops counts older than %v.\n", postCount, a.posts.Name, countTTL)
-	if err := a.board.await(ctx, func(s bus.Stats) bool { return len(s.Partitions) > 0 }); err != nil {
+	if err := a.board.await(ctx, joined); err != nil {
 		return err
 	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error { return a.publish(groupCtx) })
-	group.Go(func() error {
-		return a.board.await(groupCtx, func(s bus.Stats) bool { return s.Handled+s.Expired+s.DeadLettered >= postCount })
-	})
+	group.Go(func() error { return a.board.await(groupCtx, sawAll) })
 	if err := group.Wait(); err != nil {
 		return err
 	}
 	if err := a.redrive(ctx); err != nil {
 		return err
 	}
-	if err := a.board.await(ctx, func(s bus.Stats) bool { return s.Handled+s.Expired >= postCount }); err != nil {
+	if err := a.board.await(ctx, finishedAll); err != nil {
 		return err
 	}
 	a.board.summarize()

@@ -1,0 +1,160 @@
+package telemetry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+
+	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/bus/admin"
+	"github.com/lanebus/lanebus/outbox"
+)
+
+// askTimeout keeps a scrape short while the broker or the database is silent.
+const askTimeout = 2 * time.Second
+
+// ObserveBus reports, at each collection, what b's subscriptions have finished,
+// what they hold, and their lag. Lag is asked of the broker; while that fails
+// the count is left out, and the other metrics go on.
+//
+// Unregister the result before closing the bus.
+func (t *Telemetry) ObserveBus(b *bus.Bus) (metric.Registration, error) {
+	if b == nil {
+		return nil, errors.New("telemetry: the bus is nil")
+	}
+	in := instruments{meter: t.meter}
+	var (
+		finished = in.counter("lanebus.subscription.finished", unitMessage, "Messages finished, by how.")
+		gaps     = in.counter("lanebus.subscription.gaps", "{gap}", "Times that retention overtook the subscription.")
+		inFlight = in.gauge("lanebus.subscription.in_flight", unitMessage, "Messages received and not finished.")
+		running  = in.gauge("lanebus.subscription.running", "{handler}", "Handlers at work.")
+		lag      = in.gauge("lanebus.subscription.lag", unitMessage, "Messages not finished, by any member.")
+		lagAge   = in.age("lanebus.subscription.lag.age", "Age of the oldest unfinished message that is known here.")
+	)
+	return in.register(func(ctx context.Context, o metric.Observer) error {
+		lags, err := admin.Lags(ctx, b)
+		for _, s := range b.Stats() {
+			of := metric.WithAttributes(t.system,
+				semconv.MessagingDestinationName(s.Topic), semconv.MessagingDestinationSubscriptionName(s.Subscription))
+			for how, n := range map[string]int64{
+				"handled": s.Handled, "dead_lettered": s.DeadLettered, "expired": s.Expired, "ignored": s.Ignored, "tombstone": s.Tombstones,
+			} {
+				o.ObserveInt64(finished, n, of, metric.WithAttributes(outcomeKey.String(how)))
+			}
+			o.ObserveInt64(gaps, s.Gaps, of)
+			o.ObserveInt64(inFlight, int64(s.InFlight), of)
+			o.ObserveInt64(running, int64(s.Running), of)
+
+			age, known := localAge(&s)
+			for _, l := range lags {
+				if l.Topic == s.Topic && l.Subscription == s.Subscription {
+					o.ObserveInt64(lag, l.Waiting, of)
+					oldest, exact := l.Age()
+					age, known = max(age, oldest), known || exact || oldest > 0 || l.Waiting == 0
+				}
+			}
+			if known {
+				o.ObserveFloat64(lagAge, age.Seconds(), of)
+			}
+		}
+		if errors.Is(err, errors.ErrUnsupported) {
+			return nil // it would be the same at every collection
+		}
+		return err
+	})
+}
+
+// localAge is that of the oldest message which this process holds.
+func localAge(s *bus.Stats) (age time.Duration, known bool) {
+	for _, p := range s.Partitions {
+		if !p.Oldest.IsZero() {
+			age, known = max(age, time.Since(p.Oldest)), true
+		}
+	}
+	return age, known
+}
+
+// ObserveOutbox reports an outbox's depth at each collection, which counts its
+// rows. name is the lanebus.outbox attribute, to tell several apart. Pass the
+// Outbox field of either kind of outbox.
+//
+// Unregister the result before closing the database.
+func (t *Telemetry) ObserveOutbox(name string, box *outbox.Outbox) (metric.Registration, error) {
+	if box == nil {
+		return nil, errors.New("telemetry: the outbox is nil")
+	}
+	in := instruments{meter: t.meter}
+	var (
+		depth     = in.gauge("lanebus.outbox.depth", unitMessage, "Committed messages that the broker has not confirmed.")
+		age       = in.age("lanebus.outbox.age", "How long the oldest of them has waited.")
+		scheduled = in.gauge("lanebus.outbox.scheduled", unitMessage, "Messages that wait for their time.")
+		parked    = in.gauge("lanebus.outbox.parked_keys", "{key}", "Keys held up by a message that was refused for good.")
+		relays    = in.gauge("lanebus.outbox.relays", "{relay}", "Relays that are alive, in all processes.")
+		of        = metric.WithAttributes(attribute.String("lanebus.outbox", text(name)))
+	)
+	return in.register(func(ctx context.Context, o metric.Observer) error {
+		status, err := box.Status(ctx)
+		if err != nil {
+			return err
+		}
+		o.ObserveInt64(depth, status.Pending, of)
+		o.ObserveFloat64(age, status.OldestAge.Seconds(), of)
+		o.ObserveInt64(scheduled, status.Scheduled, of)
+		o.ObserveInt64(parked, status.ParkedKeys, of)
+		o.ObserveInt64(relays, int64(status.Relays), of)
+		return nil
+	})
+}
+
+// instruments collects those that one callback observes.
+type instruments struct {
+	meter metric.Meter
+	all   []metric.Observable
+	err   error
+}
+
+func (in *instruments) add(made metric.Observable, err error) {
+	in.all, in.err = append(in.all, made), errors.Join(in.err, err)
+}
+
+func (in *instruments) counter(name, unit, description string) metric.Int64Observable {
+	made, err := in.meter.Int64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
+	in.add(made, err)
+	return made
+}
+
+func (in *instruments) gauge(name, unit, description string) metric.Int64Observable {
+	made, err := in.meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
+	in.add(made, err)
+	return made
+}
+
+func (in *instruments) age(name, description string) metric.Float64Observable {
+	made, err := in.meter.Float64ObservableGauge(name, metric.WithUnit(unitSecond), metric.WithDescription(description))
+	in.add(made, err)
+	return made
+}
+
+func (in *instruments) register(observe metric.Callback) (registration metric.Registration, err error) {
+	if err = in.err; err == nil {
+		registration, err = in.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+			ctx, cancel := context.WithTimeout(ctx, askTimeout)
+			defer cancel()
+			// A periodic reader exports nothing at all if a callback returns an error.
+			if err := observe(ctx, o); err != nil {
+				otel.Handle(fmt.Errorf("telemetry: %w", err))
+			}
+			return nil
+		}, in.all...)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("telemetry: %w", err)
+	}
+	return registration, nil
+}

@@ -117,7 +117,7 @@ func (t *Transport) call(ctx context.Context, f func() error) (began bool, err e
 	}
 	t.calls.Go(func() {
 		defer func() { <-t.slots }()
-		result <- f()
+		result <- guarded(f)
 	})
 	t.mu.Unlock()
 	select {
@@ -128,6 +128,17 @@ func (t *Transport) call(ctx context.Context, f func() error) (began bool, err e
 	case <-t.life.Done():
 		return true, errClosed
 	}
+}
+
+// guarded keeps a backend's panic, on a goroutine that the caller cannot guard,
+// from ending the process.
+func guarded(f func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("watermill: the backend panicked: %v", value)
+		}
+	}()
+	return f()
 }
 
 // tracked is a subscriber that Close will close, unless release does first.
@@ -182,9 +193,9 @@ func (t *Transport) Close() error {
 		go func() {
 			var faults []error
 			for s := range subscribers {
-				faults = append(faults, s.Close())
+				faults = append(faults, guarded(s.Close))
 			}
-			faults = append(faults, t.publisher.Close())
+			faults = append(faults, guarded(t.publisher.Close))
 			t.calls.Wait()
 			result <- errors.Join(faults...)
 		}()

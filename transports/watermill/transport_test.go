@@ -179,6 +179,11 @@ func TestFailedPublishSaysEachMessagesFate(t *testing.T) {
 	}
 }
 
+func TestBackendsPanicIsAnError(t *testing.T) {
+	b := mount(t, publisherFunc(func(string, ...*message.Message) error { panic("no logger") }), nil, watermill.Backend{History: true})
+	wantError(t, steps.Publish(t.Context(), b, []byte("a1")), nil, "outcome unknown: watermill: the backend panicked: no logger")
+}
+
 func TestBlockedBackendHoldsUpNeitherPublishNorClose(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		release := make(chan struct{})

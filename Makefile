@@ -5,14 +5,17 @@ GOLANGCI_LINT := golangci-lint=2.12.2
 DOCKER ?= auto
 PACKAGES ?= ./...
 TESTFLAGS ?= -race
+SLOW_TESTS ?= yes
 
 LAUNCH := go run ./integration/launch
-WITH_SERVERS := $(LAUNCH) -docker=$(if $(filter no,$(DOCKER)),false,true) run
+GO_TEST := go test -count=1 $(TESTFLAGS)
 
-.PHONY: test lint up down bench
+option = $(if $(2),-$(1)=$(2))
+
+.PHONY: test lint up down bench chaos
 
 test:
-	$(WITH_SERVERS) go test -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
+	$(LAUNCH) $(if $(filter no,$(DOCKER)),,-docker) run $(GO_TEST) -timeout=20m $(PACKAGES)
 
 lint:
 	go vet -tags=chaos ./...
@@ -26,3 +29,14 @@ down:
 
 bench:
 	$(LAUNCH) run go run ./integration/bench $(BENCHFLAGS)
+
+# Of the tests, only those in files with the chaos tag run here: make test has the rest.
+SLOW_FILES = $(shell grep -rl --include='*_test.go' '^//go:build chaos' .)
+SLOW_NAMES = $(shell grep -ho '^func Test[A-Za-z0-9_]*' /dev/null $(SLOW_FILES) | cut -c6- | paste -sd '|' -)
+
+chaos:
+	go run ./integration/chaos $(call option,broker,$(BROKER)) $(call option,seed,$(SEED)) \
+		$(call option,messages,$(MESSAGES)) $(call option,faults,$(FAULTS))
+ifneq ($(SLOW_TESTS),no)
+	$(LAUNCH) run go test -count=1 -tags=chaos -p=1 -timeout=60m -run='^($(SLOW_NAMES))$$' $(sort $(dir $(SLOW_FILES)))
+endif

@@ -127,7 +127,7 @@ func TestFilesOfChildrenAreMergedByTime(t *testing.T) {
 		t.Fatal(err)
 	}
 	load()
-	if report := c.Verify(t, Rules{Clean: true}); report.Handled != 3 || report.Redeliveries != 1 || c.Pending() != nil {
+	if report := c.Verify(t, Rules{Clean: true}); report.Handled != 3 || report.Redeliveries != 1 || report.Retries != 1 || c.Pending() != nil {
 		t.Errorf("got %+v", report)
 	}
 }

@@ -64,6 +64,13 @@ func (j *judge) count(f fate) {
 	j.report.Applied += min(len(f.places[applied]), 1)
 	j.report.DeadLettered += min(len(f.places[deadLettered]), 1)
 	j.report.Redeliveries += max(len(f.places[started])-1, 0)
+	for _, failure := range f.places[failed] {
+		if slices.ContainsFunc(f.places[started], func(start int) bool {
+			return start > failure && j.history[start].Member == j.history[failure].Member
+		}) {
+			j.report.Retries++
+		}
+	}
 }
 
 func (j *judge) checkArrival(f fate) {

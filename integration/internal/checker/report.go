@@ -51,6 +51,8 @@ type Report struct {
 	Sent, Handled, Applied, DeadLettered int // distinct messages
 	// Redeliveries counts handler runs beyond each message's first, for whatever reason.
 	Redeliveries int
+	// Retries counts those of them that followed a failure in the same member.
+	Retries int
 	// LongestPause is the longest time between one message's first success and the next's.
 	LongestPause time.Duration
 	Violations   []Violation

@@ -63,6 +63,9 @@ func (p *Process) Running() bool {
 	}
 }
 
+// Signal sends a signal to the process alone.
+func (p *Process) Signal(signal syscall.Signal) { _ = p.command.Process.Signal(signal) }
+
 // Freeze suspends the process, as SIGSTOP does.
 func (p *Process) Freeze() { p.signalTree(syscall.SIGSTOP) }
 
@@ -84,7 +87,7 @@ func (p *Process) Kill() {
 // Stop sends signal, and kills the process if it outlives grace.
 func (p *Process) Stop(signal syscall.Signal, grace time.Duration) {
 	p.Thaw()
-	_ = p.command.Process.Signal(signal)
+	p.Signal(signal)
 	select {
 	case <-p.done:
 	case <-time.After(grace):
@@ -100,7 +103,7 @@ func (p *Process) signalTree(signal syscall.Signal) []int {
 	}
 	// The root stops before its children are listed, but must not die before.
 	if signal == syscall.SIGSTOP {
-		_ = p.command.Process.Signal(signal)
+		p.Signal(signal)
 	}
 	children := childrenByParent()
 	descendants := children[p.command.Process.Pid]
@@ -110,7 +113,7 @@ func (p *Process) signalTree(signal syscall.Signal) []int {
 	for _, pid := range descendants {
 		_ = syscall.Kill(pid, signal)
 	}
-	_ = p.command.Process.Signal(signal)
+	p.Signal(signal)
 	return descendants
 }
 

@@ -65,6 +65,14 @@ func PgBouncer(t testing.TB, databaseURL string, opts *Options) *Cluster {
 	return c
 }
 
+// NeedAll comes before the Start functions in a test.
+func NeedAll(t testing.TB) {
+	t.Helper()
+	need(t, rabbitMQProgram)
+	NeedKafkaTools(t)
+	NeedPostgresTools(t)
+}
+
 // NeedKafkaTools comes before [KafkaTool] in a test without a private Kafka.
 func NeedKafkaTools(t testing.TB) {
 	t.Helper()

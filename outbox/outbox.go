@@ -118,9 +118,9 @@ const (
 // Schema returns the SQL that creates or updates the tables, for a migration
 // tool. It can be run twice. Of opts, only Table matters.
 func Schema(dialect Dialect, opts *Options) (string, error) {
-	d, ok := map[Dialect]database.Dialect{Postgres: database.Postgres, SQLite: database.SQLite}[dialect]
-	if !ok {
-		return "", fmt.Errorf("outbox: the dialect is %q, want %q or %q", dialect, Postgres, SQLite)
+	d, err := database.ParseDialect(string(dialect))
+	if err != nil {
+		return "", failed("schema", err)
 	}
 	_, tables, err := opts.resolve(d)
 	if err != nil {

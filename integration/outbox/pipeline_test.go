@@ -19,7 +19,7 @@ import (
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/outbox"
 	"github.com/lanebus/lanebus/transports"
-	_ "github.com/lanebus/lanebus/transports/kafka"
+	_ "github.com/lanebus/lanebus/transports/all"
 )
 
 const source = "/relay"

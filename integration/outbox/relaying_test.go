@@ -23,19 +23,21 @@ func TestALateCommitIsPublishedInItsKeysOrder(t *testing.T) {
 	each(t, postgres, func(t *testing.T, p place) {
 		s, broker := p.open(t, outbox.Options{}), newSink(t)
 		s.relay(broker)
-		late := s.begin()
-		must(t, s.tx(late).Publish(t.Context(), note("t", "A", 1)))
-		// Enough turns for a relay that keeps a cursor to move it past A1.
-		const overtakers = 20
-		for seq := 1; seq <= overtakers; seq++ {
-			s.commit(note("t", "B", seq))
+		overtakers := 0
+		// The relay waits for a short transaction before it moves its floor, and watches a long one.
+		for round, length := range []time.Duration{300 * time.Millisecond, 1500 * time.Millisecond} {
+			late := s.begin()
+			got(late.Exec(t.Context(), "SAVEPOINT nested"))(t)
+			must(t, s.tx(late).Publish(t.Context(), note("t", "A", 2*round+1)))
+			for began := time.Now(); time.Since(began) < length; s.awaitPending(0) {
+				overtakers++
+				s.commit(note("t", "B", overtakers))
+			}
+			must(t, s.tx(late).Publish(t.Context(), note("t", "A", 2*round+2)))
+			must(t, late.Commit(t.Context()))
 			s.awaitPending(0)
 		}
-		must(t, late.Commit(t.Context()))
-		s.commit(note("t", "A", 2))
-		broker.await(overtakers + 1)
-		s.awaitPending(0)
-		broker.judge(overtakers+2, 0)
+		broker.judge(overtakers+4, 0)
 	})
 }
 

@@ -40,6 +40,9 @@ const patience = 2 * time.Minute
 // place is a database, and how to reach it.
 type place struct{ driver, url string }
 
+// poolSize is small for tests, which share a server. Benchmarks raise it.
+var poolSize = 12
+
 func newPlace(t testing.TB, driver string) place {
 	if driver == sqlite {
 		return place{driver, "file:" + filepath.Join(t.TempDir(), "app.db") + "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_txlock=immediate"}
@@ -80,7 +83,7 @@ func (p place) connect(t testing.TB) (*service, func(outbox.Options) error) {
 	})
 	if p.driver == nativePgx {
 		config := got(pgxpool.ParseConfig(p.url))(t)
-		config.MaxConns = 12
+		config.MaxConns = int32(poolSize)
 		pool := got(pgxpool.NewWithConfig(context.Background(), config))(t)
 		t.Cleanup(pool.Close)
 		s.db = got(pgxdb.FromPool(pool))(t)
@@ -94,8 +97,8 @@ func (p place) connect(t testing.TB) (*service, func(outbox.Options) error) {
 		}
 	}
 	s.raw = got(sql.Open(p.driver, p.url))(t)
-	s.raw.SetMaxOpenConns(12)
-	s.raw.SetMaxIdleConns(12)
+	s.raw.SetMaxOpenConns(poolSize)
+	s.raw.SetMaxIdleConns(poolSize)
 	t.Cleanup(func() { s.raw.Close() })
 	s.db = got(database.FromSQL(t.Context(), s.raw))(t)
 	return s, func(opts outbox.Options) error {

@@ -119,7 +119,12 @@ func TestTablesOfVersionOneAreReadWhole(t *testing.T) {
 			must(t, os.WriteFile(path, []byte(dumpSample(t, newPlace(t, p.driver), due)), 0o600))
 		}
 		s, open := p.connect(t)
-		s.exec(string(got(os.ReadFile(path))(t)))
+		script := string(got(os.ReadFile(path))(t))
+		if s.raw == nil {
+			s.exec(script)
+		} else {
+			got(s.raw.Exec(script))(t) // s.exec would take the "$1" in a value for a parameter
+		}
 		must(t, open(outbox.Options{}))
 		status := got(s.Status(t.Context()))(t)
 		if status.Pending != 5 || status.Scheduled != 1 || len(status.Parked) != 1 || status.Parked[0].ID != "A1" {

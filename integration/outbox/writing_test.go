@@ -3,6 +3,7 @@ package outbox_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -37,7 +38,7 @@ func sameMessages(t *testing.T, have, want []transports.Message) {
 	byID := func(a, b transports.Message) int { return strings.Compare(a.ID, b.ID) }
 	have, want = slices.SortedFunc(slices.Values(have), byID), slices.SortedFunc(slices.Values(want), byID)
 	if !reflect.DeepEqual(have, want) {
-		t.Fatalf("the relay published\n%+.200v\nwant\n%+.200v", have, want)
+		t.Fatalf("the relay published\n%.4000q\nwant\n%.4000q", fmt.Sprint(have), fmt.Sprint(want))
 	}
 }
 

@@ -2,6 +2,7 @@ package database
 
 import (
 	"encoding/json"
+	"fmt"
 	"strconv"
 	"strings"
 )
@@ -14,6 +15,15 @@ const (
 	Postgres Dialect = iota + 1
 	SQLite
 )
+
+// ParseDialect reads the name that users give a dialect.
+func ParseDialect(name string) (Dialect, error) {
+	d, ok := map[string]Dialect{"postgres": Postgres, "sqlite": SQLite}[name]
+	if !ok {
+		return 0, fmt.Errorf(`the dialect is %q, want "postgres" or "sqlite"`, name)
+	}
+	return d, nil
+}
 
 func (d Dialect) String() string { return d.Pick("PostgreSQL", "SQLite") }
 

@@ -34,6 +34,9 @@ func (f *floors) rewind(s scope, id int64) {
 	}
 }
 
+// lower makes every row from id on unread.
+func (f *floors) lower(id int64) { f.base = min(f.base, id) }
+
 func leftOut(s scope, skipped []scope) bool {
 	return slices.Contains(skipped, s) || slices.Contains(skipped, wholeTopic(s.topic))
 }

@@ -34,7 +34,7 @@ func (r *relay) read(ctx context.Context) (found int, more bool, err error) {
 		return 0, false, err
 	}
 	from := r.floors.start(skipped)
-	if lastID != store.Unknown && from > lastID {
+	if lastID != store.Unknown && from > lastID && len(r.horizon.stragglers) == 0 {
 		return 0, false, nil
 	}
 	batch, err := r.Store.Read(ctx, r.scan(from, skipped))
@@ -44,6 +44,11 @@ func (r *relay) read(ctx context.Context) (found int, more bool, err error) {
 	if batch.Share != r.share {
 		r.forget()
 		r.renewAt = time.Time{}
+		return 0, true, nil
+	}
+	if firstID, ended := r.horizon.review(batch.Open); ended {
+		// Its rows lie below this read, and come before those of the same keys in it.
+		r.floors.lower(firstID)
 		return 0, true, nil
 	}
 	r.floors.advance(skipped, min(batch.Next, r.horizon.settled+1))
@@ -73,7 +78,7 @@ func (r *relay) observe(ctx context.Context) (int64, error) {
 		if err != nil {
 			return 0, err
 		}
-		r.horizon.observe(lastID, writers)
+		r.horizon.observe(now, lastID, writers)
 		r.observeAt = now.Add(observeEvery)
 	}
 	return lastID, nil
@@ -83,6 +88,7 @@ func (r *relay) scan(from int64, skipped []scope) store.Scan {
 	scan := store.Scan{
 		Relay: r.id, Slots: r.active, From: from, To: store.End,
 		SkipIDs: r.hand.idsFrom(from), MaxRows: r.readLimit, MaxBytes: readBytes,
+		ListOpen: len(r.horizon.stragglers) > 0,
 	}
 	// A floor cannot follow a read past the horizon, so that read must go to the end.
 	if from+readSpan <= r.horizon.settled {

@@ -33,6 +33,9 @@ type Scan struct {
 	SkipTopics         []string
 
 	MaxRows, MaxBytes int
+
+	// ListOpen asks for [Batch.Open].
+	ListOpen bool
 }
 
 // Batch is the result of a [Scan].
@@ -44,6 +47,9 @@ type Batch struct {
 
 	// Share is what the database says that the relay owns, after the rows were read.
 	Share Share
+
+	// Open holds the XIDs of transactions that were still open after the rows were read.
+	Open []int64
 }
 
 var errEnough = errors.New("enough bytes")
@@ -55,6 +61,11 @@ func (s *Store) Read(ctx context.Context, scan Scan) (Batch, error) {
 		var full bool
 		if batch.Rows, full, err = s.scan(ctx, q, scan); err != nil {
 			return err
+		}
+		if scan.ListOpen {
+			if batch.Open, err = openXIDs(ctx, q); err != nil {
+				return err
+			}
 		}
 		err = database.Get(ctx, q, []any{(*int64)(&batch.Share.Slots), &batch.Share.Epoch, &batch.Next}, s.sql(`
 			SELECT slots, epoch, coalesce((SELECT id FROM {pending} WHERE id >= $2 ORDER BY id LIMIT 1), $3)
@@ -159,35 +170,4 @@ func (s *Store) park(ctx context.Context, q database.Querier, rows []*Row) error
 		}
 	}
 	return nil
-}
-
-// Unknown is the [Store.LastID] of a role that may not read the sequence.
-const Unknown = -1
-
-// LastID returns the highest ID given out so far, committed or not. It reads no
-// table, so it is cheap enough to poll.
-func (s *Store) LastID(ctx context.Context) (int64, error) {
-	if s.dialect == database.SQLite {
-		return database.Value[int64](ctx, s.DB, "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = $1", s.Name())
-	}
-	return database.Value[int64](ctx, s.DB, `
-		SELECT CASE WHEN has_sequence_privilege(name, 'SELECT, USAGE') THEN coalesce(pg_sequence_last_value(name::regclass), 0) ELSE -1 END
-		FROM pg_get_serial_sequence($1, 'id') AS name`, s.pending.String())
-}
-
-// Prepared stands, among [Store.Writers], for transactions between the two
-// phases of a commit, which no longer have the name that they wrote under.
-const Prepared = "prepared"
-
-// Writers names the open transactions that have written to the pending table.
-// Each has held its lock since before it took an ID. SQLite has none to name:
-// it shows an ID only once it is committed.
-func (s *Store) Writers(ctx context.Context) ([]string, error) {
-	if s.dialect == database.SQLite {
-		return nil, nil
-	}
-	return database.Values[string](ctx, s.DB, `
-		SELECT CASE WHEN pid IS NULL THEN '`+Prepared+`' ELSE virtualtransaction END FROM pg_locks
-		WHERE relation = $1::text::regclass AND mode = 'RowExclusiveLock'
-			AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`, s.pending.String())
 }

@@ -38,7 +38,7 @@ func (s *Store) once(ctx context.Context, key idempotency.Key, rollback Rollback
 		return false, unavailable("wait for the write lock", err)
 	}
 	defer s.gate.Leave()
-	tx, err := s.db.Begin(ctx)
+	tx, err := s.db.BeginAtDefault(ctx)
 	if err != nil {
 		return false, unavailable("begin", err)
 	}

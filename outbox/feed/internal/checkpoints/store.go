@@ -1,0 +1,121 @@
+// Package checkpoints keeps each feed's positions, and who may move them.
+package checkpoints
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/writegate"
+)
+
+const (
+	defaultTable = "lanebus_feed"
+
+	// statementTimeout turns a silent database into an error that can be reported.
+	statementTimeout = 30 * time.Second
+)
+
+// Options has the fields of the public packages' options.
+type Options struct {
+	Table         string
+	SkipMigration bool
+	Logger        *slog.Logger
+}
+
+// Handle is what package feed knows as a Store. Its fields are hidden from users.
+type Handle[Tx any] struct {
+	store  *Store
+	native func(database.Tx) Tx
+}
+
+// Parts returns the store, and the way to the driver's side of its transactions.
+func (h *Handle[Tx]) Parts() (*Store, func(database.Tx) Tx) { return h.store, h.native }
+
+// Store is one family of checkpoint tables.
+type Store struct {
+	DB  database.DB
+	Log *slog.Logger
+
+	gate *writegate.Gate
+	fill func(statement string) string
+}
+
+// Open creates, migrates or checks the tables.
+func Open[Tx any](ctx context.Context, db database.DB, native func(database.Tx) Tx, opts *Options) (*Handle[Tx], error) {
+	opts, d := cmp.Or(opts, &Options{}), db.Dialect()
+	schema, err := schemaOf(d, opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := schema.Prepare(ctx, db, opts.SkipMigration); err != nil {
+		return nil, err
+	}
+	fill := strings.NewReplacer("{segments}", schema.Table.String(), "{runners}", schema.Table.With("_runners").String(),
+		"{now}", d.Now(), "{unless locked}", d.Pick("FOR UPDATE SKIP LOCKED", "")).Replace
+	return &Handle[Tx]{&Store{DB: db, Log: cmp.Or(opts.Logger, slog.Default()), gate: writegate.For(d), fill: fill}, native}, nil
+}
+
+// Schema returns the script that creates the tables.
+func Schema(d database.Dialect, opts *Options) (string, error) {
+	schema, err := schemaOf(d, cmp.Or(opts, &Options{}))
+	if err != nil {
+		return "", err
+	}
+	return schema.SQL(), nil
+}
+
+// Leases have a table of their own, so that renewing one never waits for a
+// projection's transaction. Times are Unix microseconds by the database's clock.
+func schemaOf(d database.Dialect, opts *Options) (database.Schema, error) {
+	table, err := database.ParseTable(d, cmp.Or(opts.Table, defaultTable))
+	return database.Schema{Dialect: d, Table: table, Versions: [][]string{{
+		`CREATE TABLE IF NOT EXISTS ` + table.String() + ` (
+	feed     text NOT NULL,
+	segment  bigint NOT NULL,
+	position bigint NOT NULL,
+	runner   text NOT NULL DEFAULT '',
+	token    text NOT NULL DEFAULT '',
+	trouble  text NOT NULL DEFAULT '',
+	PRIMARY KEY (feed, segment)
+)`,
+		`CREATE TABLE IF NOT EXISTS ` + table.With("_runners").String() + ` (
+	feed        text NOT NULL,
+	runner      text NOT NULL,
+	joined_at   bigint NOT NULL,
+	alive_until bigint NOT NULL,
+	PRIMARY KEY (feed, runner)
+)`,
+	}}}, err
+}
+
+// InTx runs a transaction that users' code writes in.
+func (s *Store) InTx(ctx context.Context, work func(database.Tx) error) error {
+	if err := s.gate.Enter(ctx); err != nil {
+		return err
+	}
+	defer s.gate.Leave()
+	tx, err := s.DB.BeginAtDefault(ctx)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback(ctx)
+	if err := work(tx); err != nil {
+		return err
+	}
+	return tx.Commit(ctx)
+}
+
+// Bounded returns the context for one statement.
+func Bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, statementTimeout)
+}
+
+func (s *Store) exec(ctx context.Context, q database.Querier, statement string, args ...any) (int64, error) {
+	ctx, cancel := Bounded(ctx)
+	defer cancel()
+	return q.Exec(ctx, s.fill(statement), args...)
+}

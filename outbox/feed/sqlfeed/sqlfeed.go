@@ -1,0 +1,56 @@
+// Package sqlfeed keeps feeds' checkpoints in PostgreSQL or SQLite, through
+// database/sql. The program chooses the driver.
+package sqlfeed
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"log/slog"
+
+	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/outbox/feed"
+	"github.com/lanebus/lanebus/outbox/feed/internal/checkpoints"
+)
+
+// Options configures a store. Nil and the zero value mean the defaults.
+type Options struct {
+	// Table holds the checkpoints, and starts the names of its companions.
+	// Empty means "lanebus_feed".
+	Table string
+
+	// SkipMigration says that you run [Schema] yourself. [New] then only checks it.
+	SkipMigration bool
+
+	// Logger gets the changes of state of every feed. Nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// New asks db which database it is, and creates or migrates the tables, safely
+// from many processes at once.
+func New(ctx context.Context, db *sql.DB, opts *Options) (*feed.Store[*sql.Tx], error) {
+	pool, err := database.FromSQL(ctx, db)
+	if err != nil {
+		return nil, named(err)
+	}
+	store, err := checkpoints.Open(ctx, pool, database.SQLTx, (*checkpoints.Options)(opts))
+	return (*feed.Store[*sql.Tx])(store), named(err)
+}
+
+// Schema returns the SQL that creates the tables, for your own migration tool.
+// dialect is "postgres" or "sqlite".
+func Schema(dialect string, opts *Options) (string, error) {
+	d, ok := map[string]database.Dialect{"postgres": database.Postgres, "sqlite": database.SQLite}[dialect]
+	if !ok {
+		return "", fmt.Errorf(`sqlfeed: the dialect is %q, want "postgres" or "sqlite"`, dialect)
+	}
+	script, err := checkpoints.Schema(d, (*checkpoints.Options)(opts))
+	return script, named(err)
+}
+
+func named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("sqlfeed: %w", err)
+}

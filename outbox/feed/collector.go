@@ -70,14 +70,13 @@ func (c *collector) stamp(m *transports.Message) {
 		}
 	}
 	m.ID = c.derivedID(m.Topic, nth)
-	_, enveloped := m.Headers[transports.HeaderEventSpec]
-	if enveloped {
-		m.Headers[headerEventID] = m.ID
+	if _, enveloped := m.Headers[transports.HeaderEventSpec]; !enveloped {
+		return
 	}
+	m.Headers[headerEventID] = m.ID
+	// m.Time stays the present, or a log's retention would delete old events on arrival.
 	if !c.time.IsZero() {
-		if m.Time = c.time; enveloped {
-			m.Headers[headerEventTime] = c.time.UTC().Format(time.RFC3339Nano)
-		}
+		m.Headers[headerEventTime] = c.time.UTC().Format(time.RFC3339Nano)
 	}
 }
 

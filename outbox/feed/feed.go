@@ -46,7 +46,7 @@ type Event[E any] struct {
 	// key are applied in order. Empty means any segment.
 	Key string
 
-	// Time, if set, becomes the time of the event's public messages.
+	// Time, if set, becomes the CloudEvents time of the event's public messages.
 	Time time.Time
 
 	Data E
@@ -130,6 +130,7 @@ type core struct {
 	head   func(context.Context) (int64, error)
 	follow func(*worker) follower
 	wake   atomic.Pointer[chan struct{}]
+	slow   atomic.Int32 // batches that have been in hand for over a lease
 }
 
 // newFeed reports the caller's faults together with its own.

@@ -66,7 +66,7 @@ type origin struct {
 
 func (p *publisher[E]) publish(ctx context.Context, events []Event[E]) error {
 	msgs, origins, translated, fault := p.translate(ctx, events)
-	results := waves.Send(ctx, p.send, msgs, func() bool { return false })
+	results := waves.Send(ctx, p.send, msgs, nil)
 
 	failed := slices.IndexFunc(results, func(r transports.Result) bool { return r.Err != nil })
 	if failed >= 0 {

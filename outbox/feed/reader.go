@@ -75,7 +75,7 @@ func (r *reader[E]) deliver(ctx context.Context, pages <-chan page[E]) error {
 
 func (r *reader[E]) drain(ctx context.Context, events []Event[E]) error {
 	for len(events) > 0 && !r.mustStop() {
-		if err := r.sink(ctx, events); err != nil {
+		if err := r.watched(ctx, events); err != nil {
 			return err
 		}
 		for len(events) > 0 && events[0].Position <= r.hold.Position {
@@ -83,6 +83,24 @@ func (r *reader[E]) drain(ctx context.Context, events []Event[E]) error {
 		}
 	}
 	return nil
+}
+
+// watched reports a slow batch in this process only, because a projection's
+// transaction has locked the row that would tell the others.
+func (r *reader[E]) watched(ctx context.Context, events []Event[E]) error {
+	from, reported := r.hold.Position, make(chan struct{})
+	timer := time.AfterFunc(r.opts.Lease, func() {
+		defer close(reported)
+		r.slow.Add(1)
+		r.log.Warn("feed: a batch is taking longer than the lease", "position", from)
+	})
+	defer func() {
+		if !timer.Stop() {
+			<-reported
+			r.slow.Add(-1)
+		}
+	}()
+	return r.sink(ctx, events)
 }
 
 // readAhead sends empty pages too, as a sign of life.

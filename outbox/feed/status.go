@@ -57,13 +57,18 @@ func (c *core) statusAt(ctx context.Context, head int64) (Status, error) {
 	return s, nil
 }
 
-// Health returns nil if every segment has a runner and none is in trouble.
+// Health returns nil if every segment has a runner, none is in trouble, and no
+// batch of this process has been running for longer than the lease.
 func (f *Feed[Tx]) Health(ctx context.Context) error {
 	s, err := f.Status(ctx)
 	if err != nil {
 		return err
 	}
-	if err := s.faults(); err != nil {
+	err = s.faults()
+	if f.slow.Load() > 0 {
+		err = errors.Join(err, fmt.Errorf("a batch has been running for over %v", f.opts.Lease))
+	}
+	if err != nil {
 		return fmt.Errorf("feed %q: %w", f.name, err)
 	}
 	return nil

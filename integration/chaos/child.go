@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/idempotency"
+	"github.com/lanebus/lanebus/idempotency/pgxinbox"
+	"github.com/lanebus/lanebus/integration/internal/checker"
+	"github.com/lanebus/lanebus/outbox/pgxoutbox"
+	_ "github.com/lanebus/lanebus/transports/kafka"
+	_ "github.com/lanebus/lanebus/transports/rabbitmq"
+)
+
+// The program runs as a relay or a consumer when its parent sets these, with
+// BUS_URL and DATABASE_URL.
+const (
+	roleVariable    = "CHAOS_ROLE"
+	recordsVariable = "CHAOS_RECORDS"
+
+	relayRole    = "relay"
+	consumerRole = "consumer"
+)
+
+// These are shorter than the longest freeze, so that some freezes end in a take-over.
+const (
+	relayLease     = 3 * time.Second
+	sessionTimeout = 4 * time.Second
+)
+
+var payments = bus.Topic[checker.Message]{
+	Name: "payments",
+	Key:  func(m checker.Message) string { return m.Key },
+}
+
+func runChild(ctx context.Context, role string) error {
+	// The file also tells the parent that signals are being handled.
+	records, err := os.Create(os.Getenv(recordsVariable))
+	if err != nil {
+		return err
+	}
+	defer records.Close()
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)).With("process", filepath.Base(records.Name())))
+	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	b, ok := insist(ctx, func() (*bus.Bus, error) { return bus.Open(ctx, os.Getenv("BUS_URL"), nil) })
+	if !ok {
+		return nil
+	}
+	defer b.Close()
+	if role == relayRole {
+		return relay(ctx, pool, b)
+	}
+	return consume(ctx, pool, b, records)
+}
+
+func relay(ctx context.Context, pool *pgxpool.Pool, b *bus.Bus) error {
+	box, ok := insist(ctx, func() (*pgxoutbox.Outbox, error) {
+		return pgxoutbox.New(ctx, pool, &pgxoutbox.Options{Lease: relayLease})
+	})
+	if !ok {
+		return nil
+	}
+	return box.Relay(ctx, b)
+}
+
+func consume(ctx context.Context, pool *pgxpool.Pool, b *bus.Bus, records *os.File) error {
+	inbox, ok := insist(ctx, func() (*pgxinbox.Inbox, error) { return pgxinbox.New(ctx, pool, nil) })
+	if !ok {
+		return nil
+	}
+	applyOnce := idempotency.Transactional(inbox, apply, nil)
+	recorder, member := checker.ToFile(records), filepath.Base(records.Name())
+	handle := func(ctx context.Context, m handler.Message[checker.Message]) error {
+		finish := recorder.Handling(member, m.Data)
+		err := applyOnce(ctx, m)
+		finish(err)
+		return err
+	}
+	options := &bus.SubscribeOptions{Retry: bus.Retry{MaxAttempts: bus.Forever, MaxDelay: time.Second}}
+	if _, ok := insist(ctx, func() (struct{}, error) { return struct{}{}, payments.Subscribe(ctx, b, "ledger", handle, options) }); !ok {
+		return nil
+	}
+	return b.Run(ctx)
+}
+
+var errOnPurpose = errors.New("failed on purpose")
+
+// apply adds a row that no constraint guards, so that a second effect would show.
+func apply(ctx context.Context, tx pgx.Tx, m handler.Message[checker.Message]) error {
+	if _, err := tx.Exec(ctx, "INSERT INTO effects (key, seq) VALUES ($1, $2)", m.Data.Key, m.Data.Seq); err != nil {
+		return fmt.Errorf("apply: %w", err)
+	}
+	if rand.IntN(500) == 0 {
+		return errOnPurpose
+	}
+	return nil
+}
+
+// insist repeats a step of the start, as a supervisor would: a process may well
+// start while a server is down. It gives up only when ctx ends.
+func insist[T any](ctx context.Context, step func() (T, error)) (T, bool) {
+	for {
+		result, err := step()
+		if err == nil {
+			return result, true
+		}
+		slog.Warn("cannot start yet", "error", err)
+		if sleep(ctx, 500*time.Millisecond) != nil {
+			return result, false
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"text/tabwriter"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/lanebus/lanebus/integration/internal/checker"
+)
+
+const (
+	watchInterval    = 250 * time.Millisecond
+	progressInterval = 5 * time.Second
+	// stallLimit is how long nothing may move before what is missing counts as lost.
+	stallLimit = 3 * time.Minute
+)
+
+// watch follows the effects over a connection with no faulty link, shows
+// progress, and aborts a run that stands still.
+func (t *trial) watch(ctx context.Context) {
+	var conn *pgx.Conn
+	defer func() {
+		if conn != nil {
+			conn.Close(ctx)
+		}
+	}()
+	look := func() (applied int64, err error) {
+		ctx, cancel := context.WithTimeout(ctx, progressInterval)
+		defer cancel()
+		if conn == nil || conn.IsClosed() {
+			if conn, err = pgx.Connect(ctx, t.database.URL); err != nil {
+				return 0, err
+			}
+		}
+		err = conn.QueryRow(ctx, "SELECT coalesce(max(position), 0) FROM effects").Scan(&applied)
+		return applied, err
+	}
+	moved, shown, injected := time.Now(), time.Now(), int64(0)
+	for sleep(ctx, watchInterval) == nil {
+		if applied, err := look(); err == nil && t.applied.Swap(applied) != applied || injected != t.injected.Load() {
+			moved, injected = time.Now(), t.injected.Load()
+		}
+		if time.Since(moved) > stallLimit {
+			t.abort(fmt.Errorf("nothing was applied for %v", stallLimit))
+		}
+		if time.Since(shown) >= progressInterval {
+			shown = time.Now()
+			fmt.Fprintf(t.out, "%s: %4.0fs  %d committed, about %d applied, %d of %d faults\n", t.broker,
+				time.Since(t.began).Seconds(), t.written.Load(), min(t.applied.Load(), t.written.Load()), injected, len(t.plan))
+		}
+	}
+}
+
+func (t *trial) loadRecords() error {
+	paths, err := filepath.Glob(filepath.Join(t.dir, recordsDir, "*"))
+	if err != nil {
+		return err
+	}
+	return t.checker.Load(paths...)
+}
+
+// judge gives the checker what the database holds, and prints its verdict.
+func (t *trial) judge(ctx context.Context) error {
+	for _, w := range t.workers() {
+		w.Kill() // after an abort they still run
+	}
+	if err := errors.Join(t.loadRecords(), t.loadDatabase(ctx)); err != nil {
+		return err
+	}
+	report := t.checker.Check(checker.Rules{Effects: true})
+	byKind := map[string]int{}
+	for _, f := range t.plan[:t.injected.Load()] {
+		byKind[f.kind]++
+	}
+	table := tabwriter.NewWriter(t.out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "\n%s, seed %d\t%v\nfaults\t%d\n", t.broker, t.seed, time.Since(t.began).Round(time.Second), t.injected.Load())
+	for _, kind := range slices.Sorted(maps.Keys(byKind)) {
+		fmt.Fprintf(table, "  %s\t%d\n", kind, byKind[kind])
+	}
+	fmt.Fprintf(table, "committed\t%d\napplied\t%d\n", report.Sent, report.Applied)
+	fmt.Fprintf(table, "raw redeliveries\t%d\nretries\t%d\n", report.Redeliveries-report.Retries, report.Retries)
+	fmt.Fprintf(table, "longest pause\t%v\n", report.LongestPause.Round(100*time.Millisecond))
+	for _, fault := range []checker.Fault{checker.Lost, checker.AppliedTwice, checker.OutOfOrder, checker.Overlap, checker.Phantom} {
+		fmt.Fprintf(table, "%s\t%d\n", fault, report.Count(fault))
+	}
+	fmt.Fprintln(table)
+	return errors.Join(table.Flush(), report.Err())
+}
+
+func (t *trial) loadDatabase(ctx context.Context) error {
+	if err := t.database.Start(ctx); err != nil {
+		return err
+	}
+	conn, err := pgx.Connect(ctx, t.database.URL)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	for _, w := range t.writers {
+		if err := w.resolve(ctx, conn); err != nil {
+			return err
+		}
+	}
+	rows, err := conn.Query(ctx, "SELECT key, seq FROM effects ORDER BY position")
+	if err != nil {
+		return err
+	}
+	var m checker.Message
+	_, err = pgx.ForEachRow(rows, []any{&m.Key, &m.Seq}, func() error {
+		t.checker.Applied(m)
+		return nil
+	})
+	return err
+}

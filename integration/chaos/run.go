@@ -1,0 +1,215 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/lanebus/lanebus/integration/internal/checker"
+	"github.com/lanebus/lanebus/outbox/pgxoutbox"
+)
+
+// A trial is one run on one broker.
+type trial struct {
+	settings
+	*stage
+	out     io.Writer
+	began   time.Time
+	checker *checker.Checker
+	plan    []fault
+	writers []*writer
+	box     *pgxoutbox.Outbox
+
+	written  atomic.Int64
+	applied  atomic.Int64 // roughly: rolled-back effects count too
+	injected atomic.Int64
+	calm     atomic.Bool // every fault has healed
+}
+
+// run keeps its logs if it fails, and says where.
+func run(ctx context.Context, s settings, out io.Writer) (err error) {
+	dir, err := os.MkdirTemp("", "lanebus-chaos-")
+	if err != nil {
+		return err
+	}
+	playing, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	t := &trial{settings: s, stage: &stage{dir: dir, abort: abort}, out: out, checker: checker.New()}
+	defer func() {
+		t.close()
+		if err == nil || ctx.Err() != nil {
+			_ = os.RemoveAll(dir)
+		} else {
+			err = &failure{fmt.Errorf("%s, seed %d: %w\nthe logs are in %s", s.broker, s.seed, err, dir), dir}
+		}
+	}()
+	fmt.Fprintf(out, "%s: seed %d, %d messages, %d faults; starting %d nodes and PostgreSQL\n", s.broker, s.seed, s.messages, s.faults, s.nodes)
+	if err := t.build(playing, s); err != nil {
+		return err
+	}
+	pool, err := pgxpool.New(ctx, t.writersURL+"&pool_max_conns=8")
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	if err := t.prepare(playing, pool); err != nil {
+		return err
+	}
+	t.play(playing)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return errors.Join(context.Cause(playing), t.judge(ctx))
+}
+
+// A failure knows where its run's logs are.
+type failure struct {
+	error
+	dir string
+}
+
+func (t *trial) prepare(ctx context.Context, pool *pgxpool.Pool) (err error) {
+	if _, err := pool.Exec(ctx, schema); err != nil {
+		return err
+	}
+	if t.box, err = pgxoutbox.New(ctx, pool, nil); err != nil {
+		return err
+	}
+	for id := range writerCount {
+		t.writers = append(t.writers, &writer{
+			id: id, pool: pool, box: t.box, checker: t.checker, written: &t.written,
+			random: rand.New(rand.NewPCG(t.seed, uint64(1+id))), inDoubt: map[int][]checker.Message{},
+		})
+	}
+	t.plan = t.schedule(t.seed, t.faults)
+	for _, w := range t.workers() {
+		if err := w.Start(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// play reports what goes wrong by aborting ctx.
+func (t *trial) play(ctx context.Context) {
+	t.began = time.Now()
+	watching, stopWatching := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() { t.watch(watching) })
+	defer watcher.Wait()
+	defer stopWatching()
+
+	var load sync.WaitGroup
+	load.Go(func() { t.injectAll(ctx) })
+	err := t.eachWriter(func(w *writer) error {
+		return w.write(ctx, (t.messages+w.id)/writerCount, t.pace)
+	})
+	load.Wait()
+	if err == nil {
+		err = t.drain(ctx)
+	}
+	if err != nil {
+		t.abort(err)
+		return
+	}
+	for _, w := range t.workers() {
+		load.Go(w.Stop)
+	}
+	load.Wait()
+}
+
+func (t *trial) eachWriter(work func(*writer) error) error {
+	var group errgroup.Group
+	for _, w := range t.writers {
+		group.Go(func() error { return work(w) })
+	}
+	return group.Wait()
+}
+
+// pace spreads a writer's last messages over the faults still to come, so that
+// every one of them meets traffic.
+func (t *trial) pace(left int) time.Duration {
+	const timePerFault = 4 * time.Second
+	if t.calm.Load() {
+		return 0
+	}
+	toCome := len(t.plan) - int(t.injected.Load()) + 1
+	return time.Duration(toCome) * timePerFault / time.Duration(max(left, largestBatch))
+}
+
+// injectAll lets faults overlap, but starts each only once messages have moved
+// since the last: to hit a system that stands still would prove nothing.
+func (t *trial) injectAll(ctx context.Context) {
+	defer t.calm.Store(true)
+	var active sync.WaitGroup
+	defer active.Wait()
+	scopes := map[string]*sync.Mutex{}
+	for _, f := range t.plan {
+		if scopes[f.scope] == nil {
+			scopes[f.scope] = new(sync.Mutex)
+		}
+		scope := scopes[f.scope]
+		scope.Lock()
+		if t.awaitProgress(ctx) != nil || sleep(ctx, f.gap) != nil {
+			return
+		}
+		t.injected.Add(1)
+		active.Go(func() {
+			defer scope.Unlock()
+			t.logger.Info("FAULT", "kind", f.kind, "target", f.target, "hold", f.hold)
+			f.inject()
+			_ = sleep(ctx, f.hold)
+			if err := f.heal(ctx); err != nil {
+				t.abort(fmt.Errorf("after %q (%s): %w", f.kind, f.target, err))
+			}
+			t.logger.Info("HEALED", "kind", f.kind, "target", f.target)
+		})
+	}
+}
+
+func (t *trial) awaitProgress(ctx context.Context) error {
+	// One look may still show what moved before the last fault.
+	if err := sleep(ctx, 2*watchInterval); err != nil {
+		return err
+	}
+	before := t.applied.Load()
+	return until(ctx, func() bool {
+		applied := t.applied.Load()
+		return applied > before || applied >= int64(t.messages) && t.written.Load() >= int64(t.messages)
+	})
+}
+
+// drain waits until nothing more can arrive.
+func (t *trial) drain(ctx context.Context) error {
+	err := until(ctx, func() bool {
+		status, err := t.box.Status(ctx)
+		return err == nil && status.Pending == 0
+	})
+	if err != nil {
+		return err
+	}
+	if err := t.eachWriter(func(w *writer) error { return w.flush(ctx) }); err != nil {
+		return err
+	}
+	return until(ctx, func() bool {
+		return t.applied.Load() >= t.written.Load() && t.loadRecords() == nil && t.checker.Pending() == nil
+	})
+}
+
+func until(ctx context.Context, done func() bool) error {
+	for !done() {
+		if err := sleep(ctx, watchInterval); err != nil {
+			return err
+		}
+	}
+	return nil
+}

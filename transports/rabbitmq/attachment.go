@@ -104,10 +104,7 @@ func (a *attachment) whyEnded() error {
 	if !a.ch.IsClosed() && a.conn.alive() {
 		return errCancelled
 	}
-	if sent := <-a.closes; sent != nil {
-		return sent
-	}
-	return amqp.ErrClosed
+	return closeReason(a.closes)
 }
 
 // receive takes d and whatever else has arrived.

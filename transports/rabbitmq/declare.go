@@ -112,7 +112,7 @@ func (t *Transport) provideAll(s *session, sub transports.Subscription, l layout
 	if err := t.provide(s, backlogTopology(sub, l)); err != nil {
 		return err
 	}
-	for seat := 0; seat < l.partitions && !t.NoDeclare; seat++ {
+	for seat := 0; seat <= l.partitions && l.ordered() && !t.NoDeclare; seat++ {
 		// A seat is not found while its node is down, and members do without it.
 		if err := s.declare(seatTopology(namesOf(sub), seat)); err != nil && reply(err).Code != amqp.NotFound {
 			return err

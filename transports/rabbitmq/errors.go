@@ -34,3 +34,11 @@ func classify(err error) error {
 	}
 	return err
 }
+
+// closeReason waits for what a closed channel's NotifyClose has to say.
+func closeReason(closes <-chan *amqp.Error) error {
+	if sent := <-closes; sent != nil {
+		return sent
+	}
+	return amqp.ErrClosed
+}

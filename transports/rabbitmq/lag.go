@@ -20,13 +20,25 @@ func (t *Transport) Lag(ctx context.Context, sub transports.Subscription) (trans
 			if err != nil {
 				return transports.Lag{}, err
 			}
-			// Every member consumes every queue, apart from the moment of a hand-over.
 			lag.Members = max(lag.Members, q.Consumers)
 			lag.Partitions = append(lag.Partitions, transports.PartitionLag{Partition: partition, Waiting: int64(q.Messages)})
+		}
+		if sub.Queue == "" && queues[0] != namesOf(sub).shared() {
+			lag.Members = max(lag.Members, countSeated(s, namesOf(sub), len(queues)))
 		}
 		return lag, nil
 	})
 	return lag, aboutSubscription(sub, err)
+}
+
+// countSeated counts members by their seats, because a queue does not count the
+// consumers that wait behind its active one.
+func countSeated(s *session, n names, queues int) (members int) {
+	for seat := range queues + 1 {
+		q, _ := s.findQueue(n.seat(seat)) // nobody sits in one that is missing
+		members += q.Consumers
+	}
+	return members
 }
 
 // findQueues names a subscription's queues, and creates nothing.

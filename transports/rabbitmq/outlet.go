@@ -186,11 +186,7 @@ func (o *outlet) abandon() {
 	for ret := range o.returns {
 		o.match(&ret)
 	}
-	var cause error = amqp.ErrClosed
-	if sent := <-o.closes; sent != nil {
-		cause = sent
-	}
-	cause = o.conn.explain(cause)
+	cause := o.conn.explain(closeReason(o.closes))
 	o.adopt()
 
 	// The broker discards the message that it objects to and all that follow it.

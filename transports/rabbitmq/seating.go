@@ -26,6 +26,7 @@ const (
 // seating spreads the queues over the members. A subscription has a seat for
 // each queue; a member takes one by being its exclusive consumer, gets its
 // priorities from the seat's number, and hears there what the others claim.
+// Those left over stand: they share one more seat, only to be counted.
 // Order never depends on any of this, so its faults do not stop consuming.
 type seating struct {
 	*consumer
@@ -50,7 +51,7 @@ type claim struct {
 func newSeating(c *consumer) *seating {
 	return &seating{
 		consumer: c, names: namesOf(c.sub), id: rand.Text(), looking: session{conn: c.conn},
-		broken: make([]time.Time, len(c.readers)), seat: len(c.readers),
+		broken: make([]time.Time, len(c.readers)+1), seat: len(c.readers),
 	}
 }
 
@@ -66,7 +67,8 @@ func (s *seating) keep(ctx context.Context) {
 				s.hear(d.Body)
 				continue
 			}
-			s.seat, s.claims = len(s.readers), nil
+			_ = s.ch.Close() // the seat is gone, or the whole connection is
+			s.seat, s.ch, s.claims = len(s.readers), nil, nil
 			s.review(ctx)
 		case <-ticker.C:
 			if s.seat > 0 {
@@ -100,13 +102,18 @@ func (s *seating) review(ctx context.Context) {
 			break
 		}
 	}
+	if s.ch == nil {
+		if free, taken := s.look(s.seat); free || taken {
+			s.take(s.seat)
+		}
+	}
 	if s.seat == before && !s.standing() {
 		return
 	}
 	for i, priority := range priorities(s.seat, len(s.readers)) {
 		s.readers[i].setPriority(priority)
 		if s.standing() && company {
-			s.readers[i].rivalled(reservePriority) // it hears no claims, and any seat outranks it
+			s.readers[i].rivalled(reservePriority) // it may miss claims, and any seat outranks it
 		}
 	}
 }
@@ -137,7 +144,7 @@ func (s *seating) take(seat int) bool {
 	if err != nil {
 		return false
 	}
-	claims, err := ch.Consume(s.names.seat(seat), consumerTag, true, true, false, false, nil)
+	claims, err := ch.Consume(s.names.seat(seat), consumerTag, true, seat < len(s.readers), false, false, nil)
 	if err != nil {
 		return false // another member was quicker, and the broker has closed the channel
 	}

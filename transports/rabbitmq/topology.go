@@ -171,12 +171,17 @@ func (s *session) declare(t topology) error {
 			return err
 		}
 	}
-	for _, b := range t.Bindings {
+	// Only the last binding waits for an answer, which then speaks for them all.
+	closes := ch.NotifyClose(make(chan *amqp.Error, 1))
+	for i, b := range t.Bindings {
 		bind := ch.QueueBind
 		if b.ToExchange {
 			bind = ch.ExchangeBind
 		}
-		if err := bind(b.To, b.Key, b.From, false, nil); err != nil {
+		if err := bind(b.To, b.Key, b.From, i < len(t.Bindings)-1, nil); err != nil {
+			if ch.IsClosed() {
+				return closeReason(closes)
+			}
 			return err
 		}
 	}

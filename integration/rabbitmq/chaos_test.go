@@ -1,0 +1,71 @@
+//go:build chaos
+
+package rabbitmq_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lanebus/lanebus/integration/internal/checker"
+	"github.com/lanebus/lanebus/integration/internal/servers"
+	"github.com/lanebus/lanebus/integration/internal/testenv"
+	"github.com/lanebus/lanebus/transports"
+)
+
+func leaderOf(t *testing.T, cluster *servers.RabbitMQCluster, queue string) *servers.Node {
+	t.Helper()
+	listed := servers.Rabbitmqctl(t, cluster.URL, "list_queues", "name", "leader")
+	for line := range strings.Lines(listed) {
+		if fields := strings.Fields(line); len(fields) == 2 && fields[0] == queue {
+			if i := slices.IndexFunc(cluster.Nodes, func(n *servers.Node) bool { return n.Name == fields[1] }); i >= 0 {
+				return cluster.Nodes[i]
+			}
+		}
+	}
+	t.Fatalf("%s has no leader in:\n%s", queue, listed)
+	return nil
+}
+
+// startingAt lists the cluster's hosts from node i on, so that a client begins there.
+func startingAt(cluster *servers.RabbitMQCluster, i int) string {
+	var hosts []string
+	for _, node := range slices.Concat(cluster.Nodes[i:], cluster.Nodes[:i]) {
+		hosts = append(hosts, node.Addr)
+	}
+	return "amqp://" + servers.User + ":" + servers.Password + "@" + strings.Join(hosts, ",")
+}
+
+func TestKillingTheLeaderLosesNothingAndKeepsOrder(t *testing.T) {
+	cluster := servers.RabbitMQ(t, &servers.Options{Nodes: 3})
+	tr := newTraffic(t, 4)
+	members := []member{tr.join(t, startingAt(cluster, 0)), tr.join(t, startingAt(cluster, 1)), tr.join(t, startingAt(cluster, 2))}
+	stop := tr.flow(t, startingAt(cluster, 1))
+	tr.advance(t, 4000)
+	for range 2 {
+		awaitSpread(t, 4, members...)
+		leader := leaderOf(t, cluster, "sub."+tr.topic.Name+":0")
+		leader.Kill()
+		for _, m := range members {
+			awaitHealth(t, m, "")
+		}
+		tr.advance(t, 4000)
+		testenv.Eventually(t, "every queue to flow with a node down", tr.Pending)
+		must(t, leader.Start(t.Context()))
+		tr.advance(t, 2000)
+	}
+	awaitSpread(t, 4, members...)
+	stop()
+	tr.verify(t, checker.Rules{})
+}
+
+func TestListingMoreLettersThanOneConsumerCanHold(t *testing.T) {
+	transport := connect(t, testenv.RabbitMQ(t), nil)
+	sub := declared(t, transport, 1)
+	letters := bury(t, transport, sub, 70_000)
+	for range 3 {
+		wantIDs(t, list(t, transport, sub), letters)
+	}
+	must(t, transport.WalkDeadLetters(t.Context(), sub, always(transports.Purge)))
+	wantIDs(t, list(t, transport, sub), nil)
+}

@@ -1,0 +1,105 @@
+package rabbitmq
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+func settingsOf(url string, opts Options) (settings, error) {
+	u, err := transports.ParseURL(url)
+	if err != nil {
+		return settings{}, err
+	}
+	return newSettings(u, opts)
+}
+
+func TestURLOverridesTheOptions(t *testing.T) {
+	s, err := settingsOf("amqps://a,b:1/%2Fshop?prefetch=9&declare=true&heartbeat=3&connection_name=url",
+		Options{Prefetch: 1, NoDeclare: true, ConnectionName: "options"})
+	if err != nil || !slices.Equal(s.addresses, []string{"a:5671", "b:1"}) || s.vhost != "/shop" || s.TLS == nil ||
+		s.Prefetch != 9 || s.NoDeclare || s.heartbeat != 3*time.Second || s.connectTimeout != 4*time.Second || s.ConnectionName != "url" {
+		t.Errorf("got %+v (%v)", s, err)
+	}
+	for _, url := range []string{"amqp://h", "amqp://h/", "amqp://h/%2f"} {
+		if s, err := settingsOf(url, Options{}); err != nil || s.vhost != "/" || s.TLS != nil || s.addresses[0] != "h:5672" {
+			t.Errorf("%s: got %+v (%v)", url, s, err)
+		}
+	}
+}
+
+var badURLs = map[string][]string{
+	"kafka://h":          {"amqp or amqps"},
+	"amqp:///vhost":      {"no host"},
+	"amqp://h?prefech=1": {`"prefech"`, "prefetch"},
+	"amqp://h?prefetch=65536&heartbeat=10s&declare=no":  {"1 to 65535", `heartbeat is "10s"`, "true or false"},
+	"amqp://h?auth_mechanism=kerberos":                  {"plain or external"},
+	"amqp://h?cacertfile=ca.pem":                        {"use amqps://"},
+	"amqps://h?cacertfile=testdata/wire-v1.json":        {"no PEM certificate"},
+	"amqps://h?certfile=only.pem":                       {"go together"},
+	"amqps://h?certfile=absent.pem&keyfile=absent.pem":  {"absent.pem"},
+	"amqp://h/" + strings.Repeat("v", maxShortString+1): {"virtual host is 256 bytes"},
+}
+
+func TestBadURLNamesEveryFault(t *testing.T) {
+	for url, texts := range badURLs {
+		_, err := settingsOf(url, Options{})
+		for _, text := range texts {
+			if err == nil || !strings.Contains(err.Error(), text) {
+				t.Errorf("%s: got %v, want %q", url, err, text)
+			}
+		}
+	}
+}
+
+func FuzzURL(f *testing.F) {
+	for url := range badURLs {
+		_, rest, _ := strings.Cut(url, "://")
+		f.Add(rest)
+	}
+	f.Add("a:1,[::1]/v?prefetch=1&connection_timeout=1&declare=0")
+	f.Fuzz(func(t *testing.T, rest string) {
+		const password = "pa55-w0rd"
+		s, err := settingsOf("amqp://user:"+password+"@"+rest, Options{}) // amqp:// opens no file
+		switch {
+		case err != nil && strings.Contains(err.Error(), password) && !strings.Contains(rest, password):
+			t.Fatalf("the error shows the password: %v", err)
+		case err == nil && (len(s.addresses) == 0 || s.vhost == "" || s.Prefetch < 0 || s.Prefetch > maxPrefetch || s.heartbeat <= 0 || s.connectTimeout <= 0):
+			t.Fatalf("accepted as %+v", s)
+		}
+	})
+}
+
+const replyStem = "PRECONDITION_FAILED - inequivalent arg 'alternate-exchange' for exchange 's.t:settings' in vhost '/': received 'lanebus:v1:8:256' but current is "
+
+func TestSettingsAreReadFromTheBrokersReply(t *testing.T) {
+	for current, want := range map[string]struct {
+		layout layout
+		err    error
+	}{
+		"'lanebus:v1:3:64'":       {layout: layout{3, 64}},
+		"'lanebus:v1:0:0'":        {},
+		"'lanebus:v1:3:64:later'": {layout: layout{3, 64}},
+		"'lanebus:v1:3:6...":      {err: errReplyCut},
+		"'lanebus:v2:other'":      {err: transports.ErrMismatch},
+		"'lanebus:v1:99:64'":      {err: transports.ErrMismatch},
+	} {
+		if got, err := parseSettingsReply(replyStem + current); got != want.layout || !errors.Is(err, want.err) {
+			t.Errorf("%s: got %+v (%v), want %+v", current, got, err, want)
+		}
+	}
+}
+
+func FuzzSettingsReply(f *testing.F) {
+	f.Add(replyStem + "'lanebus:v1:3:64'")
+	f.Add(replyStem + "'lanebus:v1:3:0'")
+	f.Fuzz(func(t *testing.T, reason string) {
+		if l, err := parseSettingsReply(reason); err == nil && (l.partitions > buckets || l.prefetch > maxPrefetch || l.ordered() && l.prefetch < 1) {
+			t.Fatalf("accepted %+v", l)
+		}
+	})
+}

@@ -105,8 +105,8 @@ func (t *Transport) commitStart(ctx context.Context, sub transports.Subscription
 		return err
 	}
 
-	// The group has members. If they read this topic, the subscription exists and
-	// they own its offsets. If they only share its name, one must join to commit.
+	// The group has members. If it has offsets too, they will commit the rest.
+	// Otherwise the start can only be recorded by joining them.
 	if commits, err := lacking(); err != nil || len(commits) < len(all) {
 		return err
 	}
@@ -115,6 +115,7 @@ func (t *Transport) commitStart(ctx context.Context, sub transports.Subscription
 	if _, err := visitor.rebalance(ctx, nil, nil); err != nil {
 		return err
 	}
+	// Another client's members that read the topic must not be sent back to its beginning.
 	if _, reading, err := c.readers(ctx, group, sub.Topic); err != nil || reading > 0 && chosen == nil {
 		return err
 	}

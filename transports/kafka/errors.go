@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -69,11 +70,13 @@ func transient(err error) bool {
 // diagnose names the likely cause of a connection's failure.
 func diagnose(addr string, err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	op, _ := errors.AsType[*net.OpError](err)
+	alert, _ := errors.AsType[*net.OpError](err)
+	rejected := alert != nil && alert.Op == "remote error" &&
+		(strings.Contains(alert.Error(), "certificate") || strings.Contains(alert.Error(), "handshake"))
 	switch {
 	case isAny(err, sarama.ErrSASLAuthenticationFailed, sarama.ErrUnsupportedSASLMechanism, sarama.ErrIllegalSASLState):
 		return fmt.Errorf("%s: %w: check the user, the password and the SASL mechanism: %w", addr, errLogin, err)
-	case untrusted, op != nil && op.Op == "remote error":
+	case untrusted, rejected:
 		return fmt.Errorf("%s: %w: check the TLS certificates: %w", addr, errLogin, err)
 	default:
 		return fmt.Errorf("%s: %w", addr, err)

@@ -15,7 +15,6 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
-	"github.com/rcrowley/go-metrics"
 )
 
 const (
@@ -159,21 +158,4 @@ func forbiddenChanges(path string, before, after reflect.Value) []string {
 		return []string{path}
 	}
 	return nil
-}
-
-// noMetrics spares every request the cost of sarama's meters, and the process
-// the goroutine that they start and never stop.
-type noMetrics struct{ metrics.Registry }
-
-func (r noMetrics) GetOrRegister(name string, metric any) any {
-	switch metric.(type) {
-	case func() metrics.Meter:
-		return metrics.NilMeter{}
-	case func() metrics.Histogram:
-		return metrics.NilHistogram{}
-	case func() metrics.Counter:
-		return metrics.NilCounter{}
-	default:
-		return r.Registry.GetOrRegister(name, metric)
-	}
 }

@@ -76,10 +76,20 @@ func (q *outQueue) dissolve() {
 // newEpoch starts the sequence again. The broker then refuses a batch of the old
 // epoch that is still on its way, so that it cannot land behind newer records.
 func (q *outQueue) newEpoch() {
-	q.sequence = 0
-	if q.epoch++; q.epoch == math.MaxInt16 {
-		q.producerID = noProducerID
+	q.sequence, q.epoch = 0, min(q.epoch, math.MaxInt16-1)+1
+}
+
+// identify gives the queue a producer ID if it has none or has used up its
+// epochs. It reports false if that takes another than the one offered.
+func (q *outQueue) identify(offered int64) bool {
+	if q.producerID != noProducerID && q.epoch < math.MaxInt16 {
+		return true
 	}
+	if offered == noProducerID || offered == q.producerID {
+		return false
+	}
+	q.producerID, q.epoch, q.sequence = offered, 0, 0
+	return true
 }
 
 // next returns the batch to send. The queue has been pruned and is not empty.

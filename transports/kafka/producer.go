@@ -199,12 +199,9 @@ func (p *producer) sendReady(ctx context.Context, s *sender) {
 // identify gets a producer ID if there is none to give to a new queue.
 func (p *producer) identify(ctx context.Context, s *sender) error {
 	p.mu.Lock()
-	if slices.ContainsFunc(s.ready, func(q *outQueue) bool { return q.producerID == noProducerID && q.epoch > 0 }) {
-		p.id = noProducerID // a queue has used up its epochs
-	}
-	known := p.id != noProducerID
+	needed := slices.ContainsFunc(s.ready, func(q *outQueue) bool { return !q.identify(p.id) })
 	p.mu.Unlock()
-	if known {
+	if !needed {
 		return nil
 	}
 	res, err := askAny(ctx, p.t.cluster, (*sarama.Broker).InitProducerID, sarama.InitProducerIDRequest{Version: 1})
@@ -229,12 +226,9 @@ func (p *producer) gather(s *sender) ([]*outQueue, *sarama.ProduceRequest) {
 	s.ready = nil
 	taken := ready[:0]
 	for _, q := range ready {
-		if !q.prune() || size >= maxRequestBytes || q.producerID == noProducerID && p.id == noProducerID {
+		if !q.prune() || size >= maxRequestBytes || !q.identify(p.id) {
 			p.schedule(q)
 			continue
-		}
-		if q.producerID == noProducerID {
-			q.producerID, q.epoch, q.sequence = p.id, 0, 0
 		}
 		b := q.next(p.t.cluster.config)
 		b.inFlight = true

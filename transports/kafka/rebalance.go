@@ -17,6 +17,7 @@ const heartbeatInterval = 250 * time.Millisecond
 // keepAssigned takes the member through each rebalance.
 func (s *session) keepAssigned(life context.Context) {
 	joined, eager := false, false
+	var failingAt time.Time
 	for failures := 0; life.Err() == nil; {
 		if eager {
 			s.releaseAll(life)
@@ -40,7 +41,9 @@ func (s *session) keepAssigned(life context.Context) {
 		case errors.Is(err, sarama.ErrInconsistentGroupProtocol) && len(s.owned()) > 0:
 			eager = true // another kind of client has joined
 		case transient(err) || joined && errors.Is(err, errUnreachable):
-			if failures++; settling.Delay(failures) > settling.Max/2 {
+			if failures++; failures == 1 {
+				failingAt = time.Now()
+			} else if time.Since(failingAt) > troubleAfter {
 				s.member.Trouble(subjectRebalance, fmt.Errorf("kafka: %w", err))
 			}
 			settling.Wait(life, failures)

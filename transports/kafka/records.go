@@ -40,6 +40,7 @@ func (c *cluster) fetch(ctx context.Context, addr string, wait time.Duration, cu
 		MinBytes: 1, MaxBytes: fetchResponseBytes, MaxWaitTime: int32(wait.Milliseconds()),
 	}
 	for _, cur := range cursors {
+		muteFetchMeter(cur.at.topic)
 		size := int32(fetchPartitionBytes << cur.grown)
 		req.MaxBytes = max(req.MaxBytes, size)
 		req.AddBlock(cur.at.topic, cur.at.partition, cur.offset, size, c.leader(cur.at).epoch)
@@ -180,7 +181,7 @@ func (c *cluster) scan(ctx context.Context, at topicPartition, from, to int64, v
 	for going := true; going && cur.offset < to; {
 		err := retryErr(ctx, func() error {
 			var end int64
-			res, err := c.fetch(ctx, c.leader(at).addr, 0, cur)
+			res, err := c.fetch(ctx, c.leader(at).addr, pollWait, cur)
 			if err == nil {
 				end, err = cur.read(res, func(r stored) bool {
 					going = r.offset < to && visit(r)

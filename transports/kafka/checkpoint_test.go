@@ -1,0 +1,155 @@
+package kafka
+
+import (
+	"math"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/IBM/sarama"
+	"pgregory.net/rapid"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+var someTag = topicTag(sarama.Uuid{10, 11, 12, 13})
+
+func TestGoldenCommit(t *testing.T) {
+	sample := golden[struct {
+		Offset   int64
+		Metadata string
+	}](t, "commit-v1.json")
+	stored, want := commit{sample.Offset, sample.Metadata}, checkpoint{1100, []int64{1000, 1001, 1007, 1040}}
+	if got, stale := stored.checkpoint(someTag); stale || !reflect.DeepEqual(got, want) {
+		t.Errorf("it reads as %+v", got)
+	}
+	if got := want.commit(someTag, maxMetadataBytes); got != stored {
+		t.Errorf("it is written as %+v", got)
+	}
+	if _, stale := stored.checkpoint("ffffffff"); !stale {
+		t.Error("it is taken for another topic's")
+	}
+	for _, other := range []commit{{999, stored.metadata}, {1000, "foreign"}, {1000, "lanebus2" + stored.metadata[8:]}, {1000, stored.metadata[:len(stored.metadata)-1]}} {
+		if got, _ := other.checkpoint(someTag); !reflect.DeepEqual(got, checkpoint{high: other.offset}) {
+			t.Errorf("%+v reads as %+v", other, got)
+		}
+	}
+}
+
+func TestFullWindowFitsHoweverItIsSpread(t *testing.T) {
+	const base, span = math.MaxInt64 / 2, 2_000_000_000
+	for _, gap := range []int64{1, 2, 1 << 20, span / maxUnfinished} {
+		c := checkpoint{high: base + span + 1}
+		for i := range int64(maxUnfinished - 1) {
+			c.unfinished = append(c.unfinished, base+i*gap)
+		}
+		c.unfinished = append(c.unfinished, base+span)
+		if got, _ := c.commit(someTag, maxMetadataBytes).checkpoint(someTag); !reflect.DeepEqual(got, c) {
+			t.Errorf("with gaps of %d, %d offsets are left", gap, len(got.unfinished))
+		}
+	}
+}
+
+func TestCommitOfAnySizeNeverFinishesAnUnfinishedOffset(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var c checkpoint
+		for _, gap := range rapid.SliceOfN(rapid.Int64Range(0, 1<<50), 0, 2*maxUnfinished).Draw(t, "gaps") {
+			c.unfinished = append(c.unfinished, c.high+gap)
+			c.high += gap + 1
+		}
+		c.high += rapid.Int64Range(0, 100).Draw(t, "finished")
+		limit := rapid.IntRange(0, maxMetadataBytes).Draw(t, "limit")
+		written := c.commit(someTag, limit)
+		got, _ := written.checkpoint(someTag)
+		if len(written.metadata) > limit || written.offset != c.floor() || got.high > c.high || slices.ContainsFunc(c.unfinished, got.finished) {
+			t.Fatalf("%+v reads as %+v", written, got)
+		}
+	})
+}
+
+// modelWindow is a window in which the test decides what finishes.
+type modelWindow struct {
+	transports.Member
+	transports.Window
+	held []int64
+}
+
+func (w *modelWindow) Own(int, int) transports.Window { w.held = nil; return w }
+
+func (w *modelWindow) Offer(deliveries []transports.Delivery) int {
+	taken := min(len(deliveries), 4-len(w.held))
+	for _, d := range deliveries[:taken] {
+		w.held = append(w.held, d.Position)
+	}
+	return taken
+}
+
+func (w *modelWindow) Progress(p *transports.Progress) { p.Unfinished = slices.Clone(w.held) }
+
+func TestHandOversNeitherLoseNorRepeat(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		log := rapid.SliceOfN(rapid.Bool(), 1, 60).Draw(t, "offsets that hold a message")
+		end, handled, window := int64(len(log)), map[int64]bool{}, &modelWindow{}
+		var c *claim
+		var current chunk
+		own := func(from commit) {
+			start, _ := from.checkpoint(someTag)
+			c, current = newClaim(topicPartition{}, transports.Subscription{}, window, start), chunk{next: start.floor()}
+		}
+		own(commit{})
+		t.Repeat(map[string]func(*rapid.T){
+			"feed": func(t *rapid.T) {
+				if from := current.next; len(current.deliveries) == 0 {
+					current = chunk{next: min(end, from+rapid.Int64Range(1, 10).Draw(t, "fetched"))}
+					for offset := from; offset < current.next; offset++ {
+						if log[offset] {
+							current.deliveries = append(current.deliveries, transports.Delivery{Position: offset})
+						}
+					}
+					c.admit(&current)
+				}
+				c.offer(&current)
+			},
+			"finish": func(t *rapid.T) {
+				if len(window.held) == 0 {
+					t.Skip("nothing is held")
+				}
+				i := rapid.IntRange(0, len(window.held)-1).Draw(t, "which")
+				if handled[window.held[i]] {
+					t.Fatalf("offset %d is repeated", window.held[i])
+				}
+				handled[window.held[i]] = true
+				window.held = slices.Delete(window.held, i, i+1)
+			},
+			"hand over": func(*rapid.T) {
+				point, _ := c.checkpoint()
+				own(point.commit(someTag, maxMetadataBytes))
+			},
+			"": func(t *rapid.T) {
+				point, _ := c.checkpoint()
+				for offset := range end {
+					if log[offset] && point.finished(offset) != handled[offset] {
+						t.Fatalf("offset %d is handled: %v, but the checkpoint is %+v", offset, handled[offset], point)
+					}
+				}
+				if idle := current.next == end && len(current.deliveries)+len(window.held) == 0; idle && point.floor() != end {
+					t.Fatalf("all is done, but the checkpoint is %+v", point)
+				}
+			},
+		})
+	})
+}
+
+func FuzzCommitMetadata(f *testing.F) {
+	f.Add(int64(5), checkpoint{99, []int64{5, 6, 70}}.commit(someTag, maxMetadataBytes).metadata)
+	f.Add(int64(0), "lanebus1::0:9223372036854775807:3:62:______________________8")
+	f.Add(int64(7), "lanebus1::7:3:1:0:")
+	f.Add(int64(7), "lanebus1::7:9:1024:0:AAAA")
+	f.Fuzz(func(t *testing.T, offset int64, metadata string) {
+		got, _ := commit{offset, metadata}.checkpoint(someTag)
+		all := append(slices.Clone(got.unfinished), got.high)
+		if got.floor() != offset || !slices.IsSorted(all) || len(slices.Compact(all)) != len(got.unfinished)+1 {
+			t.Fatalf("it reads as %+v", got)
+		}
+	})
+}

@@ -1,0 +1,59 @@
+package kafka
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/IBM/sarama"
+)
+
+// fetchFrom reads what a broker answers to a fetch, through sarama's decoder.
+func fetchFrom(t *testing.T, offset int64, records ...*sarama.Records) (offsets []int64, next int64) {
+	t.Helper()
+	broker := sarama.NewMockBroker(t, 0)
+	defer broker.Close()
+	broker.Returns(&sarama.FetchResponse{Version: 10, Blocks: map[string]map[int32]*sarama.FetchResponseBlock{
+		"orders": {0: {HighWaterMarkOffset: 100, LastStableOffset: 100, RecordsSet: records}},
+	}})
+	config, err := (&Options{Configure: func(c *sarama.Config) { c.ApiVersionsRequest = false }}).resolve()
+	if err != nil {
+		t.Fatal(err)
+	}
+	c, cur := newCluster(config, nil), &cursor{at: topicPartition{topic: "orders"}, offset: offset}
+	defer c.close()
+	res, err := c.fetch(t.Context(), broker.Addr(), 0, cur)
+	if err == nil {
+		_, err = cur.read(res, func(r stored) bool { offsets = append(offsets, r.offset); return true })
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return offsets, cur.offset
+}
+
+func TestReaderPassesOnlyWhatTheBrokerShowsToBeEmpty(t *testing.T) {
+	batch := func(deltas ...int64) *sarama.Records {
+		b := &sarama.RecordBatch{Version: 2, FirstOffset: 10, LastOffsetDelta: 9}
+		for _, delta := range deltas {
+			b.Records = append(b.Records, &sarama.Record{OffsetDelta: delta})
+		}
+		return &sarama.Records{RecordBatch: b}
+	}
+	legacy := &sarama.Records{MsgSet: &sarama.MessageSet{Messages: []*sarama.MessageBlock{
+		{Offset: 11, Msg: &sarama.Message{Version: 1}}, {Offset: 14, Msg: &sarama.Message{Version: 1}},
+	}}}
+	for name, c := range map[string]struct {
+		records []*sarama.Records
+		want    []int64
+		next    int64
+	}{
+		"no batch":          {nil, nil, 12},
+		"an emptied batch":  {[]*sarama.Records{batch()}, nil, 20},
+		"a compacted batch": {[]*sarama.Records{batch(0, 2, 5)}, []int64{12, 15}, 20},
+		"the legacy format": {[]*sarama.Records{legacy}, []int64{14}, 15},
+	} {
+		if got, next := fetchFrom(t, 12, c.records...); !slices.Equal(got, c.want) || next != c.next {
+			t.Errorf("%s: read %v and reached %d, want %v and %d", name, got, next, c.want, c.next)
+		}
+	}
+}

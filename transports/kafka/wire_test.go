@@ -1,0 +1,156 @@
+package kafka
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+	watermillkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
+
+	"github.com/lanebus/lanebus/internal/keyhash"
+	"github.com/lanebus/lanebus/transports"
+)
+
+func goldenRecord(t *testing.T, name string) sarama.Record {
+	sample := golden[struct {
+		Key     *string
+		Value   string
+		Headers [][2]string
+	}](t, name)
+	r := sarama.Record{Value: []byte(sample.Value)}
+	if sample.Key != nil {
+		r.Key = []byte(*sample.Key)
+	}
+	for _, h := range sample.Headers {
+		r.Headers = append(r.Headers, &sarama.RecordHeader{Key: []byte(h[0]), Value: []byte(h[1])})
+	}
+	return r
+}
+
+var order = transports.Message{
+	Topic: "orders", ID: "018cc820-d888-7000-8000-000000000001", Key: "customer-7", Body: []byte(`{"total":1200}`),
+	Headers: map[string]string{"tenant": "north"}, Time: time.Date(2024, 1, 2, 3, 4, 5, 6, time.UTC),
+}
+
+func TestGoldenRecord(t *testing.T) {
+	sample, now := goldenRecord(t, "record-v1.json"), time.Now()
+	if got := decode("orders", &sample, now); !reflect.DeepEqual(got, order) {
+		t.Errorf("it reads as %+v", got)
+	}
+	var written sarama.Record
+	if stamp := (&encoder{now: now}).encode(&order, &written); !reflect.DeepEqual(written, sample) || !stamp.Equal(now) {
+		t.Errorf("it is written as %+v at %v", written, stamp)
+	}
+}
+
+func TestDefaultFormatIsWatermills(t *testing.T) {
+	theirs := &Transport{opts: Options{Marshaler: watermillkafka.DefaultMarshaler{}}}
+	e := &encoder{now: time.Now()}
+	for _, m := range []transports.Message{order, {Topic: "orders", ID: "bare", Body: []byte{}, Time: e.now}} {
+		var fast, slow sarama.Record
+		stamp := e.encode(&m, &fast)
+		if _, err := e.marshal(theirs.opts.Marshaler, &m, &slow); err != nil || !reflect.DeepEqual(fast, slow) {
+			t.Errorf("we write %+v, and Watermill %+v (%v)", fast, slow, err)
+		}
+		if got := theirs.deliver("orders", stored{Record: &fast, stamp: stamp}); !reflect.DeepEqual(got, transports.Delivery{Message: m}) {
+			t.Errorf("Watermill reads %+v", got)
+		}
+	}
+}
+
+func TestOnlyANullValueIsATombstone(t *testing.T) {
+	for _, m := range []transports.Message{{Key: "k", Tombstone: true}, {Key: "k"}, {Key: "k", Body: []byte{}}} {
+		var r sarama.Record
+		new(encoder).encode(&m, &r)
+		if got := decode("", &r, time.Time{}); got.Tombstone != m.Tombstone || (r.Value == nil) != m.Tombstone || got.Headers != nil {
+			t.Errorf("%+v came back as %+v", m, got)
+		}
+	}
+}
+
+func TestPartitionersAgreeWithSaramas(t *testing.T) {
+	for ours, theirs := range map[transports.Partitioner]sarama.PartitionerConstructor{
+		transports.Murmur2: sarama.NewMurmur2Partitioner,
+		transports.FNV1a:   sarama.NewHashPartitioner,
+		transports.CRC32:   sarama.NewConsistentCRCHashPartitioner,
+	} {
+		partitioner := theirs("orders")
+		for i := range 5000 {
+			key, n := strings.Repeat("\xe9", i%9)+strconv.Itoa(i), 1+i%37
+			want, err := partitioner.Partition(&sarama.ProducerMessage{Key: sarama.StringEncoder(key)}, int32(n))
+			if got := keyhash.Partition(ours, key, n); err != nil || got != int(want) {
+				t.Fatalf("%q puts %q in %d of %d, and sarama in %d (%v)", ours, key, got, n, want, err)
+			}
+		}
+	}
+}
+
+// FuzzForeignHeaders dead-letters another client's record and reads it back.
+func FuzzForeignHeaders(f *testing.F) {
+	f.Add([]byte("k"), []byte("a=1,a=2,null,\xff=\x00,=x"))
+	f.Add([]byte{}, []byte("lanebus-time=2024-01-02T03:04:05+02:00,_watermill_message_uuid=\xff"))
+	f.Add([]byte{}, []byte("lanebus-time=soon,lanebus-tombstone=true"))
+	f.Add([]byte{}, []byte("lanebus-marks=1"))
+	f.Fuzz(func(t *testing.T, key, headers []byte) {
+		foreign := sarama.Record{Key: key, Value: []byte("body")}
+		for header := range bytes.SplitSeq(headers, []byte(",")) {
+			name, value, _ := bytes.Cut(header, []byte("="))
+			foreign.Headers = append(foreign.Headers, &sarama.RecordHeader{Key: name, Value: value})
+		}
+		now := time.Now()
+		first := decode("orders", &foreign, now)
+		var letter sarama.Record
+		stamp := (&encoder{now: now}).encode(&first, &letter)
+		second := decode("orders", &letter, stamp)
+		if second.ID != first.ID || second.Key != string(key) || second.Tombstone || !maps.Equal(second.Headers, first.Headers) {
+			t.Fatalf("%+v came back as %+v", first, second)
+		}
+		if isMarks(stored{Record: &letter, at: topicPartition{topic: "sub.orders.dlq"}}) {
+			t.Fatal("the letter passes for marks")
+		}
+	})
+}
+
+func TestGoldenMarks(t *testing.T) {
+	sample := goldenRecord(t, "marks-v1.json")
+	r := stored{Record: &sample, at: topicPartition{topic: "sub.orders.dlq"}, offset: 20}
+	var read, written marks
+	if !isMarks(r) || read.merge(r) != nil {
+		t.Fatal("the sample is not read as marks")
+	}
+	var offsets []int64
+	for offset, removed := int64(0), read.sweep(); offset < 20; offset++ {
+		if removed(offset) {
+			offsets = append(offsets, offset)
+			written.add(offset)
+		}
+	}
+	if !slices.Equal(offsets, []int64{3, 4, 5, 9}) || !reflect.DeepEqual(written.record(), sample) {
+		t.Errorf("it reads as %v, which is written as %s", offsets, written.record().Value)
+	}
+	sample.Headers[0].Value = []byte("2")
+	if err := read.merge(r); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("a newer version gives %v", err)
+	}
+}
+
+func FuzzMarksNeverRemoveALaterLetter(f *testing.F) {
+	for _, seed := range []string{`{"removed":[[0,99]]}`, `{"removed":[[50,3],[-1],[]]}`, `null`, `[`} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, value []byte) {
+		var m marks
+		r := m.record()
+		r.Value = value
+		if m.merge(stored{Record: &r, offset: 10}) == nil && m.sweep()(11) {
+			t.Fatal("marks at 10 remove 11")
+		}
+	})
+}

@@ -61,13 +61,14 @@ func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, me
 		claims: map[topicPartition]*claim{}, sizes: map[string]int{},
 		rejoin: make(chan struct{}, 1), commitNow: make(chan struct{}, 1), released: make(chan struct{}, 1),
 	}
-	switch err := s.findTopics(ctx); {
-	case ctx.Err() != nil:
-		return nil
-	case err != nil:
-		return ours(err)
+	err := s.findTopics(ctx)
+	if err == nil {
+		err = s.run(ctx)
 	}
-	return ours(s.run(ctx))
+	if ctx.Err() != nil && len(s.claims) == 0 { // nothing was left unsettled
+		err = nil
+	}
+	return ours(err)
 }
 
 func (s *session) findTopics(ctx context.Context) error {
@@ -115,7 +116,7 @@ func (s *session) run(ctx context.Context) error {
 		s.lease.Stop()
 	}
 	s.group.leave(ctx)
-	if cause := context.Cause(life); !errors.Is(cause, errSessionOver) && (ctx.Err() == nil || len(s.claims) > 0) {
+	if cause := context.Cause(life); !errors.Is(cause, errSessionOver) {
 		return cause
 	}
 	return nil

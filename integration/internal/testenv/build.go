@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/lanebus/lanebus/integration/internal/servers"
 )
 
 var builds sync.Map // package -> func() (string, error)
@@ -40,9 +43,12 @@ func build(pkg string) (string, error) {
 	source := filepath.Join(root, pkg)
 	place := sha256.Sum256([]byte(source))
 	binary := filepath.Join(cache, "lanebus", "bin", fmt.Sprintf("%x", place[:8]), filepath.Base(source))
-	if err := os.MkdirAll(filepath.Dir(binary), 0o755); err != nil {
+	// A second build at once would replace the binary under the first one's test.
+	unlock, err := servers.Lock(context.Background(), binary+".lock")
+	if err != nil {
 		return "", err
 	}
+	defer unlock()
 	command := exec.Command("go", "build", "-buildvcs=false", "-o", binary, pkg)
 	command.Dir = root
 	if output, err := command.CombinedOutput(); err != nil {

@@ -140,7 +140,7 @@ func (r *relay) loop(ctx, work context.Context) error {
 			r.rest(ctx, found)
 		}
 	}
-	return nil
+	return nil //nolint:nilerr // a stop is no fault
 }
 
 // turn does what is due on the database. more says that it should be called again at once.

@@ -55,9 +55,9 @@ func New(ctx context.Context, db *sql.DB, opts *Options) (*Inbox, error) {
 // Schema returns the SQL that creates the table, for your own migration tool.
 // dialect is "postgres" or "sqlite".
 func Schema(dialect string, opts *Options) (string, error) {
-	d, ok := map[string]database.Dialect{"postgres": database.Postgres, "sqlite": database.SQLite}[dialect]
-	if !ok {
-		return "", fmt.Errorf(`sqlinbox: the dialect is %q, want "postgres" or "sqlite"`, dialect)
+	d, err := database.ParseDialect(dialect)
+	if err != nil {
+		return "", fmt.Errorf("sqlinbox: %w", err)
 	}
 	script, err := marks.Schema(d, (*marks.Options)(opts))
 	if err != nil {

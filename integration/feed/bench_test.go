@@ -13,7 +13,6 @@ import (
 	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/outbox/sqloutbox"
 	"github.com/lanebus/lanebus/transports"
-	_ "github.com/lanebus/lanebus/transports/memory"
 )
 
 // BenchmarkBacklog drains the same backlog through a feed and through the outbox

@@ -23,7 +23,10 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// Kafka's client starts one ticker for the whole process.
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
+}
 
 type (
 	item        = checker.Message

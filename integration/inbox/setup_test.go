@@ -16,7 +16,10 @@ import (
 	"github.com/lanebus/lanebus/internal/backoff"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// Kafka's client starts one ticker for the whole process.
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
+}
 
 type (
 	raw       = handler.Message[[]byte]

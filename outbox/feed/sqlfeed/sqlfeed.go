@@ -40,9 +40,9 @@ func New(ctx context.Context, db *sql.DB, opts *Options) (*feed.Store[*sql.Tx], 
 // Schema returns the SQL that creates the tables, for your own migration tool.
 // dialect is "postgres" or "sqlite".
 func Schema(dialect string, opts *Options) (string, error) {
-	d, ok := map[string]database.Dialect{"postgres": database.Postgres, "sqlite": database.SQLite}[dialect]
-	if !ok {
-		return "", fmt.Errorf(`sqlfeed: the dialect is %q, want "postgres" or "sqlite"`, dialect)
+	d, err := database.ParseDialect(dialect)
+	if err != nil {
+		return "", named(err)
 	}
 	script, err := checkpoints.Schema(d, (*checkpoints.Options)(opts))
 	return script, named(err)

@@ -1,0 +1,53 @@
+package pgxinbox_test
+
+import (
+	"context"
+	"log"
+	"os"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/idempotency"
+	"github.com/lanebus/lanebus/idempotency/pgxinbox"
+	_ "github.com/lanebus/lanebus/transports/memory"
+)
+
+type Order struct {
+	ID    string
+	Cents int
+}
+
+var orders = bus.Topic[Order]{Name: "orders", Key: func(o Order) string { return o.ID }}
+
+func Example() {
+	ctx := context.Background()
+	pool, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+	b, err := bus.Open(ctx, "memory://", nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer b.Close()
+
+	inbox, err := pgxinbox.New(ctx, pool, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	bill := idempotency.Transactional(inbox, func(ctx context.Context, tx pgx.Tx, m handler.Message[Order]) error {
+		_, err := tx.Exec(ctx, "INSERT INTO invoices VALUES ($1, $2)", m.Data.ID, m.Data.Cents)
+		return err
+	}, nil)
+	err = orders.Subscribe(ctx, b, "billing", bill, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := b.Run(ctx); err != nil {
+		log.Fatal(err)
+	}
+}

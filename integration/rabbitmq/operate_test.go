@@ -138,7 +138,7 @@ func TestLetterStaysWhenItsRedriveIsRefused(t *testing.T) {
 	sub := declared(t, transport, 1)
 	letters := bury(t, transport, sub, 5)
 	deleteQueue(t, url, queueOf(sub, "0"))
-	wantError(t, transport.WalkDeadLetters(t.Context(), sub, always(transports.Redrive)), nil, "refused")
+	wantError(t, transport.WalkDeadLetters(t.Context(), sub, always(transports.Redrive)), transports.ErrNotFound, "refused")
 	wantIDs(t, list(t, transport, sub), letters)
 }
 

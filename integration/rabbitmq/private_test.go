@@ -128,7 +128,7 @@ func consumingResumesAfterAConsumerTimeout(t *testing.T, broker *servers.RabbitM
 		return nil
 	}, nil)
 	must(t, transport.Publish(t.Context(), []transports.Message{{Topic: sub.Topic, ID: "slow", Key: "k"}, {Topic: sub.Topic, ID: "behind", Key: "k"}}))
-	next(t, cancelled)
+	wantError(t, next(t, cancelled), context.Canceled)
 	if got := []string{next(t, handled), next(t, handled)}; !slices.Equal(got, []string{"slow", "behind"}) {
 		t.Errorf("handled %v", got)
 	}

@@ -128,6 +128,11 @@ func TestMoreTopicsThanChannels(t *testing.T) {
 	for i := range 400 {
 		must(t, transport.Publish(t.Context(), []transports.Message{{Topic: stem + strconv.Itoa(i%200), Config: config}}))
 	}
+	var batch []transports.Message
+	for i := range 280 { // it comes back to channels that it opened long before
+		batch = append(batch, transports.Message{Topic: stem + strconv.Itoa(i%140), Config: config})
+	}
+	must(t, transport.Publish(t.Context(), batch))
 }
 
 func TestHeadersThatTheBrokerActsOnTravelAsText(t *testing.T) {

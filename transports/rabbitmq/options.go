@@ -43,7 +43,8 @@ type Options struct {
 	Marshaler Marshaler
 
 	// Configure adjusts the client's settings before each connection is made, so
-	// it can also supply fresh credentials. It may be called concurrently.
+	// it can also supply fresh credentials. It may be called concurrently. A Dial
+	// that it sets needs a timeout of its own, since Close waits for it.
 	// Recovery is ignored: the client's own can acknowledge the wrong message.
 	Configure func(*amqp.Config)
 

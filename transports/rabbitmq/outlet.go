@@ -70,9 +70,6 @@ func (o *outlet) publish(r route, p *amqp.Publishing, to *receipt, index int) (e
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.retired {
-		return amqp.ErrClosed
-	}
 	if f.confirm, err = o.ch.PublishWithDeferredConfirm(o.exchange, r.key, !r.optional, false, *p); err != nil {
 		return err
 	}
@@ -83,7 +80,7 @@ func (o *outlet) publish(r route, p *amqp.Publishing, to *receipt, index int) (e
 	return nil
 }
 
-// retire closes the outlet if nothing is in flight.
+// retire closes an outlet that has no users, if nothing is in flight.
 func (o *outlet) retire() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()

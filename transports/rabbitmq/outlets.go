@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -21,9 +22,11 @@ type outlets struct {
 type keptOutlet struct {
 	opening *attempt[*outlet]
 	wanted  time.Time
+	users   atomic.Int32 // calls that may yet write to it
 }
 
-func (t *Transport) outletFor(c *connection, r route) *attempt[*outlet] {
+// outletFor counts the caller among the users, until it takes itself off.
+func (c *connection) outletFor(r route) *keptOutlet {
 	o := &c.outlets
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -43,7 +46,8 @@ func (t *Transport) outletFor(c *connection, r route) *attempt[*outlet] {
 		o.byExchange[r.exchange] = kept
 	}
 	kept.wanted = time.Now()
-	return kept.opening
+	kept.users.Add(1)
+	return kept
 }
 
 // trim retires the outlets that have gone unused longest, if they are idle.
@@ -52,7 +56,7 @@ func (o *outlets) trim() {
 		var oldest *keptOutlet
 		var exchange string
 		for name, kept := range o.byExchange {
-			if kept.opening.finished() && (oldest == nil || kept.wanted.Before(oldest.wanted)) {
+			if kept.users.Load() == 0 && kept.opening.finished() && (oldest == nil || kept.wanted.Before(oldest.wanted)) {
 				oldest, exchange = kept, name
 			}
 		}

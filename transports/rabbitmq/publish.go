@@ -112,6 +112,7 @@ type sender struct {
 
 type opened struct {
 	exchange string
+	kept     *keptOutlet
 	outlet   *outlet
 	err      error
 }
@@ -129,6 +130,11 @@ func (s *sender) write(ctx context.Context, msgs []transports.Message, routeOf f
 			s.receipt.record(i, transports.Refused, failed(err))
 		}
 	}
+	delete(s.others, s.current.exchange)
+	s.current.kept.users.Add(-1)
+	for _, other := range s.others {
+		other.kept.users.Add(-1)
+	}
 }
 
 func (s *sender) switchTo(ctx context.Context, r route, first bool) {
@@ -143,7 +149,8 @@ func (s *sender) switchTo(ctx context.Context, r route, first bool) {
 		return
 	}
 	s.current.exchange = r.exchange
-	opening := s.transport.outletFor(s.conn, r)
+	s.current.kept = s.conn.outletFor(r)
+	opening := s.current.kept.opening
 	if !opening.finished() {
 		s.conn.socket.release()
 		defer s.conn.socket.hold()

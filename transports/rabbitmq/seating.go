@@ -75,6 +75,11 @@ func (s *seating) keep(ctx context.Context) {
 				s.review(ctx)
 			}
 		case <-ctx.Done():
+			// Draining may take long, and a replacement can have the seat meanwhile.
+			if s.ch != nil {
+				defer s.conn.guard(ctx, leaveTimeout)()
+				_ = s.ch.Close() // or else it goes with the connection
+			}
 			return
 		}
 	}
@@ -95,7 +100,7 @@ func (s *seating) hear(body []byte) {
 func (s *seating) review(ctx context.Context) {
 	defer s.conn.guard(ctx, leaveTimeout)()
 	before, company := s.seat, false
-	for seat := 0; seat < s.seat; seat++ {
+	for seat := range before {
 		free, taken := s.look(seat)
 		company = company || taken
 		if free && (!s.last() || s.take(seat)) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"sync"
 	"time"
@@ -193,6 +194,9 @@ func (w *walk) carryOut(ctx context.Context, verdicts []verdict) error {
 		}
 		w.removed = true
 		w.credit++
+	}
+	if errors.Is(sendErr, transports.ErrNoSubscribers) {
+		return fmt.Errorf("the redrive was refused, because a queue of the subscription was %w", transports.ErrNotFound)
 	}
 	return sendErr
 }

@@ -23,6 +23,8 @@ type reader struct {
 func (r *reader) fault(place, format string, args ...any) {
 	if len(r.faults) < maxFaults {
 		r.faults = append(r.faults, fmt.Errorf("config: %s: %s", place, fmt.Sprintf(format, args...)))
+	} else if len(r.faults) == maxFaults {
+		r.faults = append(r.faults, fmt.Errorf("config: %s: more faults follow", place))
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -39,7 +40,10 @@ type entry struct {
 	node
 }
 
-var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+// plainSpace also undoes the no-break spaces of text pasted from a web page.
+var plainSpace = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ")
+
+var slashComment = regexp.MustCompile(`(?m)(^|\s)/[/*]`)
 
 // tree parses YAML, of which JSON is a part.
 func (r *reader) tree(data []byte) (root node) {
@@ -52,9 +56,10 @@ func (r *reader) tree(data []byte) (root node) {
 		r.fault(r.file, "the file is not text: save it as UTF-8, or as UTF-16 with a byte order mark")
 		return root
 	}
-	file, err := parser.ParseBytes([]byte(lineEnds.Replace(string(data))), 0, parser.AllowDuplicateMapKey())
+	source := plainSpace.Replace(string(data))
+	file, err := parser.ParseBytes([]byte(source), 0, parser.AllowDuplicateMapKey())
 	if err != nil {
-		r.syntaxFault(err)
+		r.syntaxFault(err, source)
 		return root
 	}
 	r.anchors = map[string]node{}
@@ -72,13 +77,16 @@ func (r *reader) tree(data []byte) (root node) {
 }
 
 // syntaxFault leaves out the parser's excerpt of the file, which may show a password.
-func (r *reader) syntaxFault(err error) {
+func (r *reader) syntaxFault(err error, source string) {
 	place, detail := r.file, ""
 	if syntax, ok := errors.AsType[yaml.Error](err); ok {
 		place = r.place(syntax.GetToken())
 		if !mayBeSecret(syntax.GetMessage()) {
 			detail = ": " + syntax.GetMessage()
 		}
+	}
+	if slashComment.MatchString(source) {
+		detail += "; a comment starts with #, not with // or /*"
 	}
 	r.fault(place, "not valid YAML or JSON%s", detail)
 }

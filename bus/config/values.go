@@ -30,7 +30,7 @@ func text(maxBytes int) func(string) (string, error) {
 
 func number(least, most int) func(string) (int, error) {
 	return func(value string) (int, error) {
-		n, err := strconv.Atoi(value)
+		n, err := strconv.Atoi(strings.TrimSuffix(value, ".0")) // as tools that have only floats write it
 		if err != nil || n < least || n > most {
 			return 0, fmt.Errorf("want a whole number from %d to %d", least, most)
 		}

@@ -2,8 +2,10 @@ package main
 
 import (
 	"cmp"
-	"slices"
-	"strings"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
 
 	"github.com/lanebus/lanebus/bus/config"
 	"github.com/lanebus/lanebus/transports"
@@ -27,23 +29,36 @@ Example:
 	lanebus config check lanebus.yaml`
 }
 
-var schemes = []string{"amqp", "amqps", "kafka", "memory"}
+// checkURL has the transport read the address. Its context has ended already,
+// so it stops short of connecting.
+func checkURL(ctx context.Context, address string) error {
+	ctx, cancel := context.WithCancel(ctx)
+	cancel()
+	transport, err := transports.Open(ctx, address, slog.New(slog.DiscardHandler))
+	switch {
+	case err == nil:
+		return transport.Close()
+	case errors.Is(err, context.Canceled):
+		return nil
+	}
+	return err
+}
 
 type settingsJSON struct {
 	Settings      []config.Setting `json:"settings"`
 	Subscriptions []declaredJSON   `json:"subscriptions"`
 }
 
-func (c *configCheckCommand) Run(s *session) error {
+func (c *configCheckCommand) Run(ctx context.Context, s *session) error {
 	s.File = cmp.Or(c.Path, s.File)
 	if err := s.loadConfig(); err != nil {
 		return err
 	}
 	report := settingsJSON{Settings: append([]config.Setting{}, s.config.Settings()...), Subscriptions: []declaredJSON{}}
-	if u, err := transports.ParseURL(s.config.URL); err != nil {
+	if s.config.URL == "" {
 		s.note("No url is set, so the program must have its own.")
-	} else if !slices.Contains(schemes, u.Scheme) {
-		s.note("Warning: the url's scheme is %q, and the built-in ones are %s.", u.Scheme, strings.Join(schemes, ", "))
+	} else if err := checkURL(ctx, s.config.URL); err != nil {
+		return fmt.Errorf("url: %w", err)
 	}
 	for _, topic := range s.config.Topics {
 		for _, name := range topic.Subscriptions {

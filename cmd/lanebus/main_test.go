@@ -144,12 +144,15 @@ func TestAPasswordInTheWrongPlaceIsNotEchoed(t *testing.T) {
 
 func TestConfigCheckPrintsWhatIsInForce(t *testing.T) {
 	newBroker(t)
-	t.Setenv("BUS_URL", "amqp://env:s3cret@rabbit/")
+	t.Setenv("BUS_URL", "amqp://env:s3cret@127.0.0.1/")
 	const golden = "../../bus/config/testdata/lanebus.yaml"
-	o := lanebus(t, "", "config check "+golden).expect(t, exitOK, "amqp://env:xxxxx@rabbit/", "BUS_URL", "billing.listener_count", "lanebus.yaml:16:9")
-	asJSON := lanebus(t, "", "config check --json --url kafka://flag "+golden).expect(t, exitOK, `"kafka://flag"`)
+	o := lanebus(t, "", "config check "+golden).expect(t, exitOK, "amqp://env:xxxxx@127.0.0.1/", "BUS_URL", "billing.listener_count", "lanebus.yaml:16:9")
+	asJSON := lanebus(t, "", "config check --json --url kafka://127.0.0.1 "+golden).expect(t, exitOK, `"kafka://127.0.0.1"`)
 	if strings.Contains(o.stdout+asJSON.stdout, "s3cret") || !json.Valid([]byte(asJSON.stdout)) {
 		t.Errorf("printed %s%s", o.stdout, asJSON.stdout)
+	}
+	for address, cause := range map[string]string{"kafak://127.0.0.1": "kafak", "kafka://127.0.0.1?tsl=true": "tsl", "amqp://127.0.0.1?prefetch=x": "prefetch"} {
+		lanebus(t, "", "config check --url "+address).expect(t, exitFailed, cause)
 	}
 	lanebus(t, "", "config check "+writeFile(t, "bad.yaml", "sorce: a\ndrain_timeout: 3\n")).expect(t, exitFailed, "bad.yaml:1:1", "bad.yaml:2:1")
 }

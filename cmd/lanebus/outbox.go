@@ -190,16 +190,28 @@ func (c *outboxDropCommand) Run(ctx context.Context, s *session, parent *outboxC
 		return f.Topic != "" && f.Topic != p.Topic || f.Key != "" && f.Key != p.Key || f.ID != "" && f.ID != p.ID
 	})
 	amount := count(len(matches), "parked message")
-	switch {
-	case !listedAll:
-		amount = "at least " + amount
-	case len(matches) == 0:
-		return c.change(ctx, s, "dropped", func(context.Context, outbox.Filter) (int, error) { return 0, nil })
+	drop := func(ctx context.Context, _ outbox.Filter) (int, error) { return dropEach(ctx, box, matches) }
+	if !listedAll {
+		amount, drop = "at least "+amount, box.Drop
 	}
-	if err := s.confirm(ctx, "Delete %s for good, unsent?", amount); err != nil {
-		return err
+	if len(matches) > 0 || !listedAll {
+		if err := s.confirm(ctx, "Delete %s for good, unsent?", amount); err != nil {
+			return err
+		}
 	}
-	return c.change(ctx, s, "dropped", box.Drop)
+	return c.change(ctx, s, "dropped", drop)
+}
+
+// dropEach keeps a yes from covering what is parked while the operator thinks.
+func dropEach(ctx context.Context, box *outbox.Outbox, parked []outbox.Parked) (dropped int, err error) {
+	for _, p := range parked {
+		n, err := box.Drop(ctx, outbox.Filter{Topic: p.Topic, Key: p.Key, ID: p.ID})
+		if err != nil {
+			return dropped, fmt.Errorf("%w; %d dropped before it", err, dropped)
+		}
+		dropped += n
+	}
+	return dropped, nil
 }
 
 type outboxEraseCommand struct {

@@ -38,3 +38,11 @@ func TestAnUnreachableServerGivesOneClearLine(t *testing.T) {
 		})
 	}
 }
+
+func TestConfigCheckConnectsToNothing(t *testing.T) {
+	eachSite(t, func(t *testing.T, s site) {
+		link := proxy.New(t, s.URL)
+		s.ok("config", "check", "--url", link.URL)
+		equal(t, link.Sent(), 0)
+	})
+}

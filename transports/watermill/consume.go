@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -98,8 +99,8 @@ func (t *Transport) subscribe(a *attachment, sub transports.Subscription) (strea
 
 // handBack leaves a standing subscriber ready for the next call of Consume.
 func (a *attachment) handBack(p *pump, broken bool) error {
-	for _, msg := range p.held {
-		msg.Nack()
+	for _, position := range slices.Sorted(maps.Keys(p.held)) {
+		p.held[position].Nack()
 	}
 	if broken {
 		a.mu.Lock()

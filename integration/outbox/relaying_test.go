@@ -28,16 +28,21 @@ func TestALateCommitIsPublishedInItsKeysOrder(t *testing.T) {
 		for round, length := range []time.Duration{300 * time.Millisecond, 1500 * time.Millisecond} {
 			late := s.begin()
 			got(late.Exec(t.Context(), "SAVEPOINT nested"))(t)
-			must(t, s.tx(late).Publish(t.Context(), note("t", "A", 2*round+1)))
+			must(t, s.tx(late).Publish(t.Context(), note("t", "A", 3*round+1)))
 			for began := time.Now(); time.Since(began) < length; s.awaitPending(0) {
 				overtakers++
 				s.commit(note("t", "B", overtakers))
 			}
-			must(t, s.tx(late).Publish(t.Context(), note("t", "A", 2*round+2)))
+			must(t, s.tx(late).Publish(t.Context(), note("t", "A", 3*round+2)))
 			must(t, late.Commit(t.Context()))
+			s.commit(note("t", "A", 3*round+3))
+			broker.await(overtakers + 3*round + 1)
+			if m := broker.all()[overtakers+3*round]; m.ID != fmt.Sprint("A", 3*round+1) {
+				t.Fatalf("%s overtook the late commit", m.ID)
+			}
 			s.awaitPending(0)
 		}
-		broker.judge(overtakers+4, 0)
+		broker.judge(overtakers+6, 0)
 	})
 }
 

@@ -20,9 +20,7 @@ import (
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/middleware"
 	"github.com/lanebus/lanebus/telemetry/health"
-	_ "github.com/lanebus/lanebus/transports/kafka"
-	_ "github.com/lanebus/lanebus/transports/memory"
-	_ "github.com/lanebus/lanebus/transports/rabbitmq"
+	_ "github.com/lanebus/lanebus/transports/all"
 )
 
 const requestTimeout = 15 * time.Second

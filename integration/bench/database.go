@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const writers = 32
+
+// database is a schema of one round's own, with the contender's outbox in it.
+type database struct {
+	outbox
+	pool *pgxpool.Pool
+}
+
+func openDatabase(ctx context.Context, r *round, c client) (*database, error) {
+	config, err := pgxpool.ParseConfig(r.urls[postgresVariable])
+	if err != nil {
+		return nil, errors.New(postgresVariable + " is not a PostgreSQL URL")
+	}
+	config.MaxConns, config.ConnConfig.RuntimeParams["search_path"] = writers, r.topic
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	r.atEnd(func(ctx context.Context) error {
+		defer pool.Close()
+		_, err := pool.Exec(ctx, "DROP SCHEMA IF EXISTS "+r.topic+" CASCADE")
+		return err
+	})
+	if _, err := pool.Exec(ctx, "CREATE SCHEMA "+r.topic); err != nil {
+		return nil, err
+	}
+	box, err := r.outbox(ctx, r, pool, c)
+	return &database{outbox: box, pool: pool}, err
+}
+
+// commit calls beforeCommit, if there is one, as the transaction's last step.
+func (db *database) commit(ctx context.Context, bodies [][]byte, beforeCommit func()) error {
+	return pgx.BeginFunc(ctx, db.pool, func(tx pgx.Tx) error {
+		if beforeCommit != nil {
+			defer beforeCommit()
+		}
+		return db.insert(ctx, tx, bodies)
+	})
+}
+
+// measureDrain times from the relay's start until the last row is handled.
+func measureDrain(ctx context.Context, r *round, c client) (sample, error) {
+	db, err := openDatabase(ctx, r, c)
+	if err != nil {
+		return nil, err
+	}
+	err = r.inBatches(ctx, leadMessages, func(ctx context.Context, bodies [][]byte) error { return db.commit(ctx, bodies, nil) })
+	if err == nil {
+		err = r.startConsumer(ctx, c, c.publish, r.record)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var began int64
+	_, err = r.timed(func() error {
+		began = clock()
+		r.background(ctx, "the relay", db.relay)
+		return r.await(ctx, r.total)
+	})
+	return perSecond(r.total-leadMessages, time.Duration(r.last.Load()-began)), err
+}
+
+// measureCommitLatency times from just before the commit.
+func measureCommitLatency(ctx context.Context, r *round, c client) (sample, error) {
+	db, err := openDatabase(ctx, r, c)
+	if err != nil {
+		return nil, err
+	}
+	r.background(ctx, "the relay", db.relay)
+	return measureLatency(ctx, r, c, db.commit)
+}
+
+// measureTransactions relays only afterwards, into memory, to see that every
+// row is there: the plain insert that it is compared with feeds no broker.
+func measureTransactions(ctx context.Context, r *round, c client) (sample, error) {
+	db, err := openDatabase(ctx, r, c)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := db.pool.Exec(ctx, `CREATE TABLE orders (id bigint PRIMARY KEY, customer text NOT NULL, cents bigint NOT NULL)`); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(db.connectAll(ctx), r.startConsumer(ctx, c, c.publish, r.record)); err != nil {
+		return nil, err
+	}
+	took, err := r.timed(func() error { return r.inParallel(ctx, writers, db.placeOrder) })
+	if err != nil {
+		return nil, err
+	}
+	r.background(ctx, "the relay", db.relay)
+	return perSecond(r.total-leadMessages, took), r.await(ctx, r.total)
+}
+
+func (db *database) placeOrder(ctx context.Context, bodies [][]byte) error {
+	return pgx.BeginFunc(ctx, db.pool, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `INSERT INTO orders VALUES ($1, $2, 1999)`, indexOf(bodies[0]), keyOf(bodies[0])); err != nil {
+			return err
+		}
+		return db.insert(ctx, tx, bodies)
+	})
+}
+
+// connectAll fills the pool, so that connecting is not timed.
+func (db *database) connectAll(ctx context.Context) error {
+	for range writers {
+		conn, err := db.pool.Acquire(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Release()
+	}
+	return nil
+}

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"os"
+
+	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/handler"
+	_ "github.com/lanebus/lanebus/transports/all"
+)
+
+const subscription = "bench"
+
+// lanebusClient has default settings, but for the listeners that a scenario names.
+type lanebusClient struct {
+	bus    *bus.Bus
+	topic  bus.Topic[[]byte]
+	handle func([]byte) error // set before Run
+}
+
+func openLanebus(ctx context.Context, r *round) (client, error) {
+	warnings := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	// In memory it deletes what is handled, as GoChannel does.
+	b, err := bus.Open(ctx, cmp.Or(r.brokerURL(), "memory://?mode=queue"), &bus.Options{Logger: warnings})
+	if err != nil {
+		return nil, err
+	}
+	r.closeAtEnd(b)
+	c := &lanebusClient{bus: b, topic: bus.Topic[[]byte]{Name: r.topic, Key: keyOf, Partitions: partitions}}
+	return c, c.topic.Subscribe(ctx, b, subscription, func(_ context.Context, m handler.Message[[]byte]) error {
+		return c.handle(m.Data)
+	}, &bus.SubscribeOptions{ListenerCount: r.listeners})
+}
+
+func (c *lanebusClient) publish(ctx context.Context, bodies [][]byte) error {
+	return c.topic.Publish(ctx, c.bus, bodies...)
+}
+
+func (c *lanebusClient) fill(ctx context.Context, bodies [][]byte) error {
+	return c.publish(ctx, bodies)
+}
+
+func (c *lanebusClient) consume(ctx context.Context, handle func([]byte) error) error {
+	c.handle = handle
+	return c.bus.Run(ctx)
+}

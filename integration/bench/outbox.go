@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	wm "github.com/ThreeDotsLabs/watermill"
+	wmsql "github.com/ThreeDotsLabs/watermill-sql/v4/pkg/sql"
+	"github.com/ThreeDotsLabs/watermill/components/forwarder"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/lanebus/lanebus/outbox/pgxoutbox"
+)
+
+// outbox is one contender's table and the relay from it to its client.
+type outbox struct {
+	insert func(ctx context.Context, tx pgx.Tx, bodies [][]byte) error
+	relay  func(ctx context.Context) error
+}
+
+type openOutbox func(context.Context, *round, *pgxpool.Pool, client) (outbox, error)
+
+func openLanebusOutbox(ctx context.Context, _ *round, pool *pgxpool.Pool, c client) (outbox, error) {
+	to := c.(*lanebusClient)
+	box, err := pgxoutbox.New(ctx, pool, nil)
+	return outbox{
+		insert: func(ctx context.Context, tx pgx.Tx, bodies [][]byte) error {
+			return to.topic.Publish(ctx, box.Tx(tx), bodies...)
+		},
+		relay: func(ctx context.Context) error { return box.Relay(ctx, to.bus) },
+	}, err
+}
+
+// openForwarder is Watermill's outbox. A poll of 0 means its default, one second.
+func openForwarder(poll time.Duration) openOutbox {
+	const table = "outbox"
+	return func(_ context.Context, r *round, pool *pgxpool.Pool, c client) (outbox, error) {
+		schema := wmsql.DefaultPostgreSQLSchema{SubscribeBatchSize: batchSize}
+		subscriber, err := wmsql.NewSubscriber(wmsql.BeginnerFromPgx(pool), wmsql.SubscriberConfig{
+			SchemaAdapter: schema, OffsetsAdapter: wmsql.DefaultPostgreSQLOffsetsAdapter{}, PollInterval: poll,
+		}, wm.NopLogger{})
+		if err != nil {
+			return outbox{}, err
+		}
+		r.closeAtEnd(subscriber)
+		if err := subscriber.SubscribeInitialize(table); err != nil {
+			return outbox{}, err
+		}
+		to := c.(interface{ destination() message.Publisher }).destination()
+		relay, err := forwarder.NewForwarder(subscriber, to, wm.NopLogger{}, forwarder.Config{ForwarderTopic: table})
+		return outbox{
+			insert: func(_ context.Context, tx pgx.Tx, bodies [][]byte) error {
+				rows, err := wmsql.NewPublisher(wmsql.TxFromPgx(tx), wmsql.PublisherConfig{SchemaAdapter: schema}, wm.NopLogger{})
+				if err != nil {
+					return err
+				}
+				return forwarder.NewPublisher(rows, forwarder.PublisherConfig{ForwarderTopic: table}).Publish(r.topic, watermillMessages(bodies)...)
+			},
+			relay: relay.Run,
+		}, err
+	}
+}
+
+// openPlainOutbox is the least that a hand-written one can do: a plain insert,
+// and a single relay that reads, publishes and deletes, with no regard for a
+// second relay or for order after a failure.
+func openPlainOutbox(ctx context.Context, _ *round, pool *pgxpool.Pool, c client) (outbox, error) {
+	_, err := pool.Exec(ctx, `CREATE TABLE plain (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, key text NOT NULL, body bytea NOT NULL)`)
+	return outbox{
+		insert: func(ctx context.Context, tx pgx.Tx, bodies [][]byte) error {
+			const insert = `INSERT INTO plain (key, body) VALUES ($1, $2)`
+			if len(bodies) == 1 {
+				_, err := tx.Exec(ctx, insert, keyOf(bodies[0]), bodies[0])
+				return err
+			}
+			var batch pgx.Batch
+			for _, body := range bodies {
+				batch.Queue(insert, keyOf(body), body)
+			}
+			return tx.SendBatch(ctx, &batch).Close()
+		},
+		relay: func(ctx context.Context) error {
+			for {
+				if err := relayPlainRows(ctx, pool, c); err != nil {
+					return fmt.Errorf("plain relay: %w", err)
+				}
+			}
+		},
+	}, err
+}
+
+func relayPlainRows(ctx context.Context, pool *pgxpool.Pool, c client) error {
+	var (
+		id     int64
+		body   []byte
+		ids    []int64
+		bodies [][]byte
+	)
+	rows, _ := pool.Query(ctx, `SELECT id, body FROM plain ORDER BY id LIMIT 1000`) // ForEachRow reports its error
+	_, err := pgx.ForEachRow(rows, []any{&id, &body}, func() error {
+		ids, bodies = append(ids, id), append(bodies, body)
+		return nil
+	})
+	if err != nil || len(ids) == 0 {
+		time.Sleep(10 * time.Millisecond)
+		return err
+	}
+	if err := c.publish(ctx, bodies); err != nil {
+		return err
+	}
+	_, err = pool.Exec(ctx, `DELETE FROM plain WHERE id = ANY($1)`, ids)
+	return err
+}

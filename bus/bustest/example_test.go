@@ -46,3 +46,15 @@ func TestAnOrderIsInvoicedOnce(t *testing.T) {
 		t.Errorf("dead letters: %+v", dead)
 	}
 }
+
+func ExamplePublished() {
+	var t *testing.T // the test's own
+
+	b := bustest.New(t, nil)
+	if err := orders.Publish(t.Context(), b, Order{Cents: 1999}); err != nil {
+		t.Fatal(err)
+	}
+	for _, m := range bustest.Published(b, orders) {
+		t.Log(m.ID, m.Data.Cents)
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	_ "modernc.org/sqlite"
 
@@ -59,7 +60,7 @@ func TestWaitFollowsAChainThroughAnOutbox(t *testing.T) {
 func TestWaitSaysWhyAnOutboxIsStuck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		text := failureOf(t, func(t testing.TB) {
-			b, commit := withOutbox(t, &bustest.Options{Queue: true})
+			b, commit := withOutbox(t, &bustest.Options{Queue: true, Timeout: 3 * time.Second})
 			must(t, commit(t.Context(), 1))
 			b.Wait()
 		})

@@ -94,7 +94,7 @@ func removeFromRabbitMQ(_ context.Context, r *round) error {
 		return err
 	}
 	stem, deadLetters := subscription+"."+r.topic+":", subscriptionTo(r.topic).DeadLetters()
-	queues := append(rawQueues(r.topic), deadLetters)
+	queues := append(rawQueues(r.topic), deadLetters, fmt.Sprint(stem, "seat.", partitions))
 	for i := range partitions {
 		queues = append(queues, fmt.Sprint(stem, i), fmt.Sprint(stem, "seat.", i))
 	}

@@ -214,3 +214,24 @@ func TestWakeBeatsThePollAndANewFeedMayStartLate(t *testing.T) {
 		}
 	})
 }
+
+func TestBatchFromBeforeAResetCannotMoveTheCheckpoint(t *testing.T) {
+	each(t, pgxAndSQLite, func(t *testing.T, db *dbtest.DB, s store) {
+		sent := fill(t, db, 0, 10, 10)
+		var (
+			b     broker
+			f     anyFeed
+			reset atomic.Bool
+		)
+		f = s.publisher(bus.PublisherFunc(func(ctx context.Context, msgs ...transports.Message) error {
+			if reset.Swap(true) {
+				return b.Publish(ctx, msgs...)
+			}
+			// The position stays what it was, so only the token tells the two runs apart.
+			return f.reset(ctx, 0, "")
+		}), publishAll, nil)
+		dbtest.Background(t, f.Run)
+		catchUp(t, f)
+		b.verify(t, sent)
+	})
+}

@@ -17,7 +17,7 @@ import (
 )
 
 // This stands in for the suite's TestReconnect, which reads its list of sent
-// messages while another goroutine appends to it, and so fails under -race.
+// messages without waiting for the goroutine that appends to it.
 func TestRouterOverABusKeepsOrderThroughNacksAndCutLinks(t *testing.T) {
 	t.Parallel()
 	testenv.EachBroker(t, func(t *testing.T, broker testenv.Broker) {

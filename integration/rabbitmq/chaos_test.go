@@ -49,8 +49,11 @@ func TestKillingTheLeaderLosesNothingAndKeepsOrder(t *testing.T) {
 		for _, m := range members {
 			awaitHealth(t, m, "")
 		}
+		awaitSpread(t, 4, members...)
 		tr.advance(t, 4000)
-		testenv.Eventually(t, "every queue to flow with a node down", tr.Pending)
+		stop()
+		testenv.Eventually(t, "every queue to drain with a node down", tr.Pending)
+		stop = tr.flow(t, startingAt(cluster, 1))
 		must(t, leader.Start(t.Context()))
 		tr.advance(t, 2000)
 	}

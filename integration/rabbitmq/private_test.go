@@ -30,6 +30,7 @@ func TestOnAPrivateBroker(t *testing.T) {
 	}{
 		{"TLSWithAPrivateCAAndClientCertificates", tlsWithAPrivateCAAndClientCertificates},
 		{"ReadAndWriteRightsAreEnough", readAndWriteRightsAreEnough},
+		{"DocumentedRightsAreEnough", documentedRightsAreEnough},
 		{"BrokersOwnSizeLimitRefusesOnlyTheOffenderForGood", brokersOwnSizeLimitRefusesOnlyTheOffenderForGood},
 		{"ConsumingResumesAfterAConsumerTimeout", consumingResumesAfterAConsumerTimeout},
 		{"MemoryAlarmHoldsUpOnlyPublishing", memoryAlarmHoldsUpOnlyPublishing},
@@ -89,6 +90,34 @@ func readAndWriteRightsAreEnough(t *testing.T, broker *servers.RabbitMQCluster) 
 	must(t, transport.DeadLetter(t.Context(), sub, transports.Message{ID: "dead"}))
 	must(t, transport.WalkDeadLetters(t.Context(), sub, always(transports.Redrive)))
 	awaitWaiting(t, transport, sub, 1)
+}
+
+func documentedRightsAreEnough(t *testing.T, broker *servers.RabbitMQCluster) {
+	as := func(user, configure, read, write, params string) *rabbitmq.Transport {
+		anchored := func(names string) string { return "^(" + names + ")$" }
+		must(t, servers.Manage(t.Context(), broker.URL, http.MethodPut, "/api/users/"+user, fmt.Sprintf(`{"password": %q, "tags": ""}`, servers.Password)))
+		must(t, servers.Manage(t.Context(), broker.URL, http.MethodPut, "/api/permissions/%2F/"+user,
+			fmt.Sprintf(`{"configure": %q, "read": %q, "write": %q}`, anchored(configure), anchored(read), anchored(write))))
+		return connect(t, strings.Replace(broker.URL, servers.User+":", user+":", 1)+params, nil)
+	}
+	sub := transports.Subscription{Topic: "orders", Name: "sub", Config: transports.TopicConfig{Partitions: 1}}
+	const all, own, tail = "orders|orders:subscribed|sub.orders.*", "sub.orders:.*|sub.orders.dlq", "orders:tail.*"
+	must(t, as("declarer", all, all, all+"|lanebus:v1:.*", "").Declare(t.Context(), sub))
+
+	publisher := as("publisher", "", "", "orders", "?declare=false")
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	must(t, as("tailer", tail, tail+"|orders", tail, "").Tail(ctx, sub.Topic, transports.Target{},
+		func() { must(t, publisher.Publish(ctx, numbered(sub.Topic, 1))) },
+		func(transports.Delivery) error { cancel(); return nil }))
+
+	m := join(t, as("consumer", "", own, own, "?declare=false"), bus.Topic[[]byte]{Name: sub.Topic}, refuseAll, nil)
+	operator := as("operator", "", own, own+"|amq.default", "?declare=false")
+	awaitLetters(t, operator, sub, 1)
+	awaitHealth(t, m, "")
+	m.stop()
+	must(t, operator.WalkDeadLetters(t.Context(), sub, always(transports.Redrive)))
+	awaitWaiting(t, operator, sub, 1)
 }
 
 func brokersOwnSizeLimitRefusesOnlyTheOffenderForGood(t *testing.T, broker *servers.RabbitMQCluster) {

@@ -188,7 +188,7 @@ func collect(t testing.TB, transport *rabbitmq.Transport, topic string, opts *bu
 type traffic struct {
 	*checker.Checker
 	topic              bus.Topic[checker.Message]
-	lives              atomic.Int64
+	lives, rounds      atomic.Int64
 	confirmed, handled atomic.Int64
 }
 
@@ -218,8 +218,8 @@ func (tr *traffic) flow(t testing.TB, url string) (stop func()) {
 	running.Go(func() {
 		pace := time.NewTicker(40 * time.Millisecond)
 		defer pace.Stop()
-		for seq := 1; stopping.Err() == nil; seq++ {
-			tr.round(b, seq)
+		for stopping.Err() == nil {
+			tr.round(b, int(tr.rounds.Add(1)))
 			<-pace.C
 		}
 	})

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -112,13 +110,10 @@ func (t *Transport) provideAll(s *session, sub transports.Subscription, l layout
 	if err := t.provide(s, backlogTopology(sub, l)); err != nil {
 		return err
 	}
-	for seat := 0; seat <= l.partitions && l.ordered() && !t.NoDeclare; seat++ {
-		// A seat is not found while its node is down, and members do without it.
-		if err := s.declare(seatTopology(namesOf(sub), seat)); err != nil && reply(err).Code != amqp.NotFound {
-			return err
-		}
+	if t.NoDeclare || !l.ordered() {
+		return nil // members can do without a seat that is missing
 	}
-	return nil
+	return s.declare(seatTopology(namesOf(sub), l.partitions))
 }
 
 func (t *Transport) provide(s *session, needed topology) error {

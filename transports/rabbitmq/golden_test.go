@@ -82,7 +82,7 @@ func TestTopologyMatchesItsGoldenSample(t *testing.T) {
 		describe("backlog", backlogTopology(sub, l))
 	}
 	describe("dead letters", deadLetterTopology(sub))
-	describe("seat", seatTopology(namesOf(sub), 0))
+	describe("seats", seatTopology(namesOf(sub), 3))
 	for seat := range 9 {
 		fmt.Fprintln(&got, "priorities of seat", seat, priorities(seat, 8))
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -13,9 +12,10 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-const (
-	reviewInterval = 500 * time.Millisecond
+// reviewPace varies, so that two members do not keep reaching for a seat together.
+var reviewPace = backoff.Policy{Min: 500 * time.Millisecond, Max: time.Second}
 
+const (
 	// brokenSeatPause spares the broker's log, which records each failed look.
 	brokenSeatPause = 15 * time.Second
 
@@ -24,7 +24,7 @@ const (
 )
 
 // seating spreads the queues over the members. A subscription has a seat for
-// each queue; a member takes one by being its exclusive consumer, gets its
+// each queue; a member takes one by being its only consumer, gets its
 // priorities from the seat's number, and hears there what the others claim.
 // Those left over stand: they share one more seat, only to be counted.
 // Order never depends on any of this, so its faults do not stop consuming.
@@ -58,7 +58,7 @@ func newSeating(c *consumer) *seating {
 func (s *seating) standing() bool { return s.seat == len(s.readers) }
 
 func (s *seating) keep(ctx context.Context) {
-	ticker := time.NewTicker(reviewInterval)
+	ticker := time.NewTicker(reviewPace.Delay(1))
 	defer ticker.Stop()
 	for {
 		select {
@@ -73,6 +73,7 @@ func (s *seating) keep(ctx context.Context) {
 		case <-ticker.C:
 			if s.seat > 0 {
 				s.review(ctx)
+				ticker.Reset(reviewPace.Delay(1))
 			}
 		case <-ctx.Done():
 			// Draining may take long, and a replacement can have the seat meanwhile.
@@ -149,9 +150,15 @@ func (s *seating) take(seat int) bool {
 	if err != nil {
 		return false
 	}
-	claims, err := ch.Consume(s.names.seat(seat), consumerTag, true, seat < len(s.readers), false, false, nil)
+	claims, err := ch.Consume(s.names.seat(seat), consumerTag, true, false, false, false, nil)
 	if err != nil {
-		return false // another member was quicker, and the broker has closed the channel
+		return false // the broker has closed the channel
+	}
+	// A quorum queue has no exclusive consumers. Of two who sit down together, at
+	// least the later one sees both.
+	if q, _ := s.looking.findQueue(s.names.seat(seat)); q.Consumers != 1 && seat < len(s.readers) {
+		_ = ch.Close() // the seat is given up either way
+		return false
 	}
 	if s.ch != nil {
 		_ = s.ch.Close() // the old seat is free either way
@@ -192,11 +199,7 @@ func (s *seating) sendClaim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = s.transport.send(ctx, []transports.Message{{Body: body}}, func(*transports.Message) route {
+	return s.transport.send(ctx, []transports.Message{{Body: body}}, func(*transports.Message) route {
 		return route{exchange: s.names.members(), create: !s.transport.NoDeclare, optional: true, internal: true}
 	})
-	if errors.Is(err, errNacked) {
-		return nil // a seat's node is down, and the other seats have the claim
-	}
-	return err
 }

@@ -2,8 +2,14 @@ package rabbitmq
 
 import (
 	"context"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+const (
+	countTimeout = 250 * time.Millisecond // the broker's
+	countTries   = 20
 )
 
 // session is a run of requests. The broker closes a channel to say no, so it
@@ -43,7 +49,14 @@ func (s *session) findQueue(name string) (amqp.Queue, error) {
 	if err != nil {
 		return amqp.Queue{}, err
 	}
-	return ch.QueueDeclarePassive(name, true, false, false, false, nil)
+	// A quorum queue that is slow to give its counts is reported as empty and unused.
+	for tries := 1; ; tries++ {
+		asked := time.Now()
+		q, err := ch.QueueDeclarePassive(name, true, false, false, false, nil)
+		if err != nil || q.Messages+q.Consumers > 0 || time.Since(asked) < countTimeout || tries == countTries {
+			return q, err
+		}
+	}
 }
 
 // ask runs requests on a shared connection. They take no context, so if ctx ends

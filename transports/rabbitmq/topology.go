@@ -20,6 +20,9 @@ const (
 
 	// The default closes a channel whose oldest message has retried for 30 minutes.
 	consumerTimeout = 24 * 24 * time.Hour
+
+	// claimLifetime keeps claims from piling up in a seat that nobody has.
+	claimLifetime = time.Second
 )
 
 var routingKeys = func() (keys [buckets]string) {
@@ -134,18 +137,17 @@ func backlogTopology(sub transports.Subscription, l layout) topology {
 	return t
 }
 
-// seatTopology is one seat. It is a classic queue, because only those take an
-// exclusive consumer, and it keeps nothing for a member who is not there.
-func seatTopology(n names, seat int) topology {
-	return topology{
-		Exchanges: []exchange{topicExchange(n.members())},
-		Queues: []queue{{Name: n.seat(seat), Args: amqp.Table{
-			amqp.QueueTypeArg:        amqp.QueueTypeClassic,
-			amqp.QueueMessageTTLArg:  int64(0),
-			"x-queue-leader-locator": "balanced",
-		}}},
-		Bindings: []binding{{From: n.members(), To: n.seat(seat)}},
+// seatTopology has a seat for each queue, and one for those who stand. They are
+// quorum queues because any request about a classic one hangs for over a minute
+// while its node is down.
+func seatTopology(n names, partitions int) topology {
+	t := topology{Exchanges: []exchange{topicExchange(n.members())}}
+	for seat := range partitions + 1 {
+		args := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, amqp.QueueMessageTTLArg: claimLifetime.Milliseconds()}
+		t.Queues = append(t.Queues, queue{Name: n.seat(seat), Args: args})
+		t.Bindings = append(t.Bindings, binding{From: n.members(), To: n.seat(seat)})
 	}
+	return t
 }
 
 func (s *session) declareExchange(e exchange) error {

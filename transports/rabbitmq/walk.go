@@ -24,7 +24,7 @@ const (
 var (
 	walkRetry = backoff.Policy{Min: 10 * time.Millisecond, Max: 500 * time.Millisecond}
 
-	errOtherReader = errors.New("another client is reading the dead letters")
+	errOtherReader = errors.New("another client is reading the dead letters, or their queue does not answer")
 )
 
 // walk is one pass over a dead-letter queue. AMQP cannot look without taking, and
@@ -95,18 +95,31 @@ func (w *walk) takeAll() error {
 	if q.Consumers > 0 {
 		return errOtherReader
 	}
-	if w.remaining = q.Messages; w.remaining == 0 {
-		return nil
-	}
+	w.remaining = q.Messages
 	if err := w.consume(); err != nil {
 		return err
 	}
 	// The count is good only if nobody else began in the meantime.
-	if q, err = w.findQueue(q.Name); err == nil && q.Consumers > 1 {
+	if q, err = w.findQueue(q.Name); err == nil && (q.Consumers > 1 || w.remaining == 0 && !w.trulyEmpty(q)) {
 		w.close()
 		return errOtherReader
 	}
 	return err
+}
+
+// trulyEmpty checks a count of zero, which is also what the broker says when the
+// queue does not answer. A true answer counts this consumer, and one more round
+// trip brings any letter that it was given.
+func (w *walk) trulyEmpty(q amqp.Queue) bool {
+	if _, err := w.findQueue(q.Name); err != nil || q.Consumers != 1 {
+		return false
+	}
+	select {
+	case <-w.letters:
+		return false
+	case <-time.After(walkRetry.Min):
+		return true
+	}
 }
 
 func (w *walk) consume() (err error) {

@@ -16,7 +16,7 @@ type lane struct {
 	head, tail *Item
 	size       int
 	state      laneState
-	started    time.Time // of the running attempt, if attempts are timed
+	started    time.Time // of the running attempt; if attempts are not timed, when a snapshot first saw it
 	setback    Result    // why the head last failed
 	timer      *time.Timer
 	next       *lane // in the ready queue or the free list
@@ -24,6 +24,10 @@ type lane struct {
 
 func (l *lane) push(it *Item) {
 	it.lane = l
+	l.link(it)
+}
+
+func (l *lane) link(it *Item) {
 	if l.tail == nil {
 		l.head = it
 	} else {
@@ -44,15 +48,18 @@ func (l *lane) pop() {
 }
 
 // dropIdle removes the items of windows that start nothing more, except those
-// that are running, and returns how many it removed.
+// that are running, and returns how many it removed. It never writes the lane of
+// one that stays, which a runner may be reading.
 func (l *lane) dropIdle() int {
 	first, before := l.head, l.size
 	l.head, l.tail, l.size = nil, nil, 0
 	for it := first; it != nil; {
 		behind := it.behind
-		it.behind, it.lane = nil, nil
+		it.behind = nil
 		if it.running || it.window.state == windowActive {
-			l.push(it)
+			l.link(it)
+		} else {
+			it.lane = nil
 		}
 		it = behind
 	}

@@ -24,7 +24,10 @@ func (r *singleRunner) Run(job *lanes.Job) {
 	it := job.Items[0]
 	var m handler.Message[[]byte]
 	result, decided := r.screen(it, &m)
-	if !decided {
+	switch {
+	case result.Doom != nil:
+		result = r.deadLetter(it, result.Doom)
+	case !decided:
 		result = r.judge(it, r.call(it.Context(), &m))
 	}
 	job.Results[0] = result
@@ -56,10 +59,11 @@ func (s *subscription) recoverInto(err *error) {
 	}
 }
 
-// screen unpacks an item into m, and decides it if no handler is needed.
+// screen unpacks an item into m, and decides it if no handler is needed. A
+// result with a Doom leaves the dead letter to the caller.
 func (s *subscription) screen(it *lanes.Item, m *handler.Message[[]byte]) (result lanes.Result, decided bool) {
 	if it.Doom != nil {
-		return s.deadLetter(it, it.Doom), true
+		return lanes.Result{Doom: it.Doom}, true
 	}
 	err := it.Err
 	if err == nil {
@@ -68,7 +72,7 @@ func (s *subscription) screen(it *lanes.Item, m *handler.Message[[]byte]) (resul
 	m.Topic, m.Subscription, m.Attempt = s.spec.Topic, s.spec.Name, it.Attempts+1
 	switch {
 	case err != nil:
-		return s.deadLetter(it, &lanes.Doom{Cause: err, Attempts: 1}), true
+		return lanes.Result{Doom: &lanes.Doom{Cause: err, Attempts: 1}}, true
 	case m.Tombstone && !s.opts.Tombstones:
 		return lanes.Result{Verdict: lanes.Tombstone}, true
 	case s.opts.TTL > 0 && !m.Time.IsZero() && time.Since(m.Time) > s.opts.TTL:

@@ -13,6 +13,7 @@ import (
 
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/memory"
 )
 
@@ -178,5 +179,28 @@ func TestBatchesApplyEachKeyOnceInOrderAroundAnyFailures(t *testing.T) {
 				t.Fatalf("applied %v, want %v", applied, want)
 			}
 		})
+	})
+}
+
+func TestUnreadableMessageBehindAFailingOneIsDeadLetteredOnce(t *testing.T) {
+	play(t, bus.Options{}, func(s *scene) {
+		failures := 3
+		s.handleBatches(3, bus.SubscribeOptions{}, func([]string) error {
+			if failures--; failures >= 0 {
+				return handler.Unavailable(errBoom)
+			}
+			return nil
+		})
+		s.must(s.bus.Publish(s.Context(),
+			transports.Message{Topic: steps.Name, ID: "1", Key: "a", Body: []byte(`"a1"`)},
+			transports.Message{Topic: steps.Name, ID: "2", Key: "a", Body: []byte("{"), Headers: map[string]string{
+				transports.HeaderContentType: "application/cloudevents+json",
+			}},
+			transports.Message{Topic: steps.Name, ID: "3", Key: "a", Body: []byte(`"a3"`)},
+		))
+		s.pass(time.Minute)
+		if stats, letters := s.stats(), s.logged("dead-lettered"); stats.Handled != 2 || letters != 1 {
+			s.Errorf("%d were handled and %d dead letters written, want 2 and 1", stats.Handled, letters)
+		}
 	})
 }

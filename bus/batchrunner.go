@@ -87,6 +87,14 @@ func (a *batchAttempt[T]) proceed() {
 		}
 		var raw handler.Message[[]byte]
 		if result, decided := a.screen(it, &raw); decided {
+			switch {
+			case result.Doom == nil:
+			case len(a.accepted) > 0 && it.SameLane(a.accepted[len(a.accepted)-1].item):
+				// It would be dead-lettered again with each retry of the one before it.
+				result = lanes.Result{Verdict: lanes.Held}
+			default:
+				result = a.deadLetter(it, result.Doom)
+			}
 			if a.job.Results[i] = result; !result.Verdict.Finishes() {
 				a.stuck = it
 			}

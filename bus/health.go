@@ -22,6 +22,9 @@ const (
 	// opposed to a blip or a wait for a twin.
 	outageAfter = 3
 
+	// hungAfter is how long an attempt with no timeout may run before it is logged.
+	hungAfter = time.Minute
+
 	pingTimeout = 5 * time.Second
 )
 
@@ -30,6 +33,10 @@ const (
 	subjectUnburied    = "dead letters cannot be stored"
 	subjectUnavailable = "a dependency is unavailable"
 	subjectStalled     = "a partition is stalled"
+
+	// These hold up one key, as the options allow, so they are only logged.
+	subjectFailing = "a message keeps failing"
+	subjectHung    = "a handler has not returned"
 )
 
 // Health returns nil if the broker answers and no subscription is held up.
@@ -37,6 +44,9 @@ const (
 // dependency that stays unavailable, dead letters that cannot be stored, a
 // handler that ignores its timeout, or a partition that has stopped moving.
 // All of these pass by themselves once their cause does, except [ErrClosed].
+//
+// One key that keeps failing, or whose handler hangs with no timeout, is logged.
+// It becomes a fault here once its backlog stops the partition.
 func (b *Bus) Health(ctx context.Context) error {
 	if b.closed.Load() {
 		return fmt.Errorf("bus: %w", ErrClosed)
@@ -51,6 +61,8 @@ func (b *Bus) Health(ctx context.Context) error {
 	}
 	for _, s := range b.subscriptions() {
 		found := s.stalls()
+		delete(found, subjectFailing)
+		delete(found, subjectHung)
 		s.mu.Lock()
 		maps.Copy(found, s.troubles)
 		s.mu.Unlock()
@@ -74,7 +86,7 @@ func (b *Bus) watch(ctx context.Context) {
 		}
 		for _, s := range b.subscriptions() {
 			stalls := s.stalls()
-			for _, subject := range [...]string{subjectOverdue, subjectUnburied, subjectUnavailable, subjectStalled} {
+			for _, subject := range [...]string{subjectOverdue, subjectUnburied, subjectUnavailable, subjectStalled, subjectFailing, subjectHung} {
 				s.logChange(subject, logged[s][subject], stalls[subject])
 			}
 			logged[s] = stalls
@@ -99,6 +111,10 @@ func (s *subscription) stalls() map[string]error {
 			note(subjectUnburied, "%w", l.Setback.Err)
 		case l.Setback.Verdict == lanes.Unavailable && l.Setbacks >= outageAfter:
 			note(subjectUnavailable, "%w", l.Setback.Err)
+		case l.Setback.Verdict == lanes.Retry && l.Attempts >= defaultMaxAttempts && l.HeldFor >= stallAfter:
+			note(subjectFailing, "key %q waits for message %q, after %d attempts: %w", clip(l.Key), clip(l.ID), l.Attempts, l.Setback.Err)
+		case s.opts.Timeout == 0 && l.RunningFor >= hungAfter:
+			note(subjectHung, "key %q has waited over %v for message %q, and no Timeout is set", clip(l.Key), hungAfter, clip(l.ID))
 		}
 	}
 	for _, w := range snap.Windows {

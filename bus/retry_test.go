@@ -230,3 +230,52 @@ func TestHandlerThatWritesIntoItsBytesSpoilsNothing(t *testing.T) {
 		s.wantDead("a1/2/boom")
 	})
 }
+
+func TestKeyThatKeepsFailingIsLoggedBeforeItsWindowFills(t *testing.T) {
+	play(t, bus.Options{}, func(s *scene) {
+		mended := time.Now().Add(time.Hour)
+		s.handle(bus.SubscribeOptions{Retry: bus.Retry{MaxAttempts: bus.Forever}}, func(context.Context, handler.Message[string]) error {
+			if time.Now().Before(mended) {
+				return errBoom
+			}
+			return nil
+		})
+		s.send("a1")
+		s.pass(20 * time.Second)
+		if s.logged("level=WARN") != 0 {
+			s.Errorf("a short run of failures was logged:\n%s", &s.log)
+		}
+		s.pass(30 * time.Minute)
+		if s.logged("level=WARN") != 1 || s.logged(`key \"a\"`) != 1 || s.logged("boom") != 1 {
+			s.Errorf("the key and its error were not logged once:\n%s", &s.log)
+		}
+		s.wantHealth("")
+		s.pass(time.Hour)
+		if s.logged("recovered") != 1 {
+			s.Errorf("the recovery was not logged once:\n%s", &s.log)
+		}
+	})
+}
+
+func TestHandlerThatHangsWithNoTimeoutIsLogged(t *testing.T) {
+	play(t, bus.Options{}, func(s *scene) {
+		s.handle(bus.SubscribeOptions{}, func(_ context.Context, m handler.Message[string]) error {
+			if m.Data == "a4" {
+				time.Sleep(time.Hour)
+			}
+			time.Sleep(40 * time.Second)
+			return nil
+		})
+		s.send("a1 a2 a3 a4")
+		s.pass(2 * time.Minute)
+		if s.logged("level=WARN") != 0 {
+			s.Errorf("a busy key was taken for a hung one:\n%s", &s.log)
+		}
+		s.pass(30 * time.Minute)
+		if s.logged("level=WARN") != 1 || s.logged(`key \"a\"`) != 1 {
+			s.Errorf("the key was not logged once:\n%s", &s.log)
+		}
+		s.wantHealth("")
+		s.pass(time.Hour)
+	})
+}

@@ -68,7 +68,7 @@ func (s *Scheduler) take(job *Job) bool {
 			s.retire(l)
 			continue
 		}
-		l.state = laneRunning
+		l.state, l.started = laneRunning, time.Time{}
 		if s.cfg.AttemptTimeout > 0 {
 			l.started = time.Now()
 		}

@@ -40,6 +40,9 @@ type LaneState struct {
 	Setbacks  int
 	Setback   Result
 	Overdue   bool // its attempt has run for well over its timeout
+
+	// RunningFor is how long its attempt has run, at least.
+	RunningFor time.Duration
 }
 
 // overdueGrace is the time that a handler gets to notice its timeout.
@@ -85,10 +88,17 @@ func (s *Scheduler) collect(now time.Time) Snapshot {
 
 func (s *Scheduler) describe(l *lane, now time.Time) LaneState {
 	it := l.head
+	var runningFor time.Duration
+	if it.running {
+		if l.started.IsZero() {
+			l.started = now
+		}
+		runningFor = now.Sub(l.started)
+	}
 	return LaneState{
 		Key: it.Key, ID: it.ID, Partition: it.window.partition,
 		Waiting: l.size, HeldFor: now.Sub(it.arrived),
 		Attempts: it.Attempts, Setbacks: it.Setbacks, Setback: l.setback,
-		Overdue: it.running && s.cfg.AttemptTimeout > 0 && now.Sub(l.started)-overdueGrace > s.cfg.AttemptTimeout,
+		Overdue: s.cfg.AttemptTimeout > 0 && runningFor-overdueGrace > s.cfg.AttemptTimeout, RunningFor: runningFor,
 	}
 }

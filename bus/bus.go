@@ -31,6 +31,10 @@ type Options struct {
 
 	// Source names this service in the public events that it publishes or
 	// relays, unless a message has its own. Empty means "/" and the topic.
+	//
+	// It is part of an event's identity, and so of its idempotency key. Give all
+	// relays of one outbox the same one, and change it only while the outbox is
+	// empty: an event sent again under another source is taken for a new one.
 	Source string
 
 	// Middleware wraps every subscription's handler, outside the subscription's

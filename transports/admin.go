@@ -27,14 +27,19 @@ type Lag struct {
 // channel, as in [Member.Own].
 type PartitionLag struct {
 	Partition int
-	Waiting   int64
+
+	// Waiting, from a transport that is a [GroupLister], counts all that is not
+	// finished, including what members hold. From any other it counts only what
+	// has not been handed to a member, and readers add what they hold.
+	Waiting int64
 
 	// Oldest is when the oldest waiting message was published. It is zero when
 	// none waits, and when the broker cannot tell.
 	Oldest time.Time
 }
 
-// GroupLister is a log that can name the groups which read a topic.
+// GroupLister is a log that can name the groups which read a topic. To
+// implement it also says how the transport counts [PartitionLag.Waiting].
 type GroupLister interface {
 	Groups(ctx context.Context, topic string) ([]string, error)
 }

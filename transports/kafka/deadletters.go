@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -17,10 +18,13 @@ const (
 	walkBatchBytes   = 4 << 20
 )
 
+const groupSearchTimeout = 10 * time.Second
+
 // WalkDeadLetters implements [transports.DeadLetterWalker].
 //
 // A redrive goes through a side topic that only this subscription reads. A letter
 // that leaves the list is erased from the broker once all older ones have left too.
+// Any walk completes an erasure that an earlier one could not.
 func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
 	layouts, err := t.cluster.existing(ctx, sub.DeadLetters())
 	if errors.Is(err, transports.ErrNotFound) { // an empty list, if the subscription exists
@@ -57,8 +61,11 @@ type walk struct {
 	bytes   int
 
 	changed  bool
+	alone    bool  // no second group reads the redrives
 	keeps    bool  // some letter stays in the list
+	trapped  int   // letters purged behind one that stays
 	erasable int64 // every letter below it has left the list, or is leaving
+	overdue  bool  // one of those had left before this walk
 }
 
 func (w *walk) run(ctx context.Context, from, to int64) error {
@@ -79,8 +86,12 @@ func (w *walk) run(ctx context.Context, from, to int64) error {
 	isRemoved := removed.sweep()
 	var visitErr, applyErr error
 	_, err = w.t.cluster.scan(ctx, w.at, from, to, func(r stored) bool {
-		if visitErr = ctx.Err(); visitErr == nil && !isMarks(r) && !isRemoved(r.offset) {
-			visitErr = w.decide(r)
+		switch visitErr = ctx.Err(); {
+		case visitErr != nil, isMarks(r):
+		case isRemoved(r.offset):
+			w.overdue = w.overdue || !w.keeps
+		default:
+			visitErr = w.decide(ctx, r)
 		}
 		if visitErr == nil && !w.keeps {
 			w.erasable = r.offset + 1
@@ -93,16 +104,24 @@ func (w *walk) run(ctx context.Context, from, to int64) error {
 	if applyErr == nil {
 		applyErr = w.apply(finishing)
 	}
-	if applyErr == nil && w.changed && w.erasable > from {
+	switch {
+	case applyErr != nil:
+	case w.changed && w.erasable > from:
 		applyErr = w.erase(finishing)
+	case w.overdue:
+		_ = w.t.cluster.erase(ctx, w.at, w.erasable) // whoever only looks may lack the right
 	}
 	if applyErr != nil {
 		return errors.Join(visitErr, applyErr)
 	}
+	if w.trapped > 0 {
+		w.t.opts.Logger.Warn("kafka: dead letters left the list, but their data stays on the broker until all older ones are redriven or purged",
+			"topic", w.at.topic, "letters", w.trapped)
+	}
 	return cmp.Or(visitErr, ours(err))
 }
 
-func (w *walk) decide(r stored) error {
+func (w *walk) decide(ctx context.Context, r stored) error {
 	letter := decode(w.at.topic, r.Record, r.stamp)
 	action, err := w.visit(letter)
 	if err != nil {
@@ -110,15 +129,45 @@ func (w *walk) decide(r stored) error {
 	}
 	switch action {
 	case transports.Redrive:
+		if err := w.checkAlone(ctx); err != nil {
+			return err
+		}
 		w.revived = append(w.revived, transports.Revive(w.sub, letter))
 		w.bytes += recordSize(r.Record)
 	case transports.Purge:
+		if w.keeps {
+			w.trapped++
+		}
 	default:
 		w.keeps = true
 		return nil
 	}
 	w.leaving.add(r.offset)
 	w.letters++
+	return nil
+}
+
+// checkAlone refuses a redrive that two groups would read, as they do if they share
+// a subscription's name. Both would handle the copy, and the first to do so could
+// erase it before the one that gave up on it has read it.
+func (w *walk) checkAlone(ctx context.Context) error {
+	if w.alone {
+		return nil
+	}
+	// The search needs every broker, and a redrive must work with one down.
+	search, cancel := context.WithTimeout(ctx, groupSearchTimeout)
+	defer cancel()
+	groups, err := w.t.Groups(search, redriveTopic(w.sub))
+	switch {
+	case len(groups) > 1:
+		return fmt.Errorf("kafka: a redrive would reach each of the groups %q, which share the name %q; "+
+			"give each a name of its own, and delete the groups that are out of use: %w", groups, w.sub.Name, errors.ErrUnsupported)
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case err != nil && !errors.Is(err, transports.ErrNotFound):
+		w.t.opts.Logger.Warn("kafka: redriving without knowing whether a second group shares the subscription's name", "error", err)
+	}
+	w.alone = true
 	return nil
 }
 

@@ -253,6 +253,10 @@ func TestDeadLettersAreListedFilteredRedrivenAndPurged(t *testing.T) {
 		equal(t, listed(t, b, &admin.Filter{Keys: []string{"a"}, Error: "schema"}), []string{"a2"})
 		equal(t, listed(t, b, &admin.Filter{Until: began}), []string{"a1"})
 		equal(t, listed(t, b, &admin.Filter{IDs: []string{""}}), nil)
+		read := 0
+		endsInOne := func(d *admin.DeadLetter) bool { read++; return d.Data[2] == '1' }
+		equal(t, listed(t, b, &admin.Filter{Keys: []string{"a"}, Match: endsInOne}), []string{"a1"})
+		equal(t, read, 3)
 
 		r.fail = nil
 		n, err := admin.Redrive(ctx, b, search, &admin.Filter{IDs: []string{"first"}})

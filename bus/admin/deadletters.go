@@ -36,11 +36,16 @@ type Filter struct {
 
 	// Until leaves out those dead-lettered after it.
 	Until time.Time
+
+	// Match is a test of the caller's own, such as of the body. It is called
+	// first, so it sees every letter that is read.
+	Match func(*DeadLetter) bool
 }
 
 func (f *Filter) matches(d *DeadLetter) bool {
 	return f == nil ||
-		(len(f.IDs) == 0 || slices.Contains(f.IDs, d.ID)) &&
+		(f.Match == nil || f.Match(d)) &&
+			(len(f.IDs) == 0 || slices.Contains(f.IDs, d.ID)) &&
 			(len(f.Keys) == 0 || slices.Contains(f.Keys, d.Key)) &&
 			(f.Error == "" || strings.Contains(strings.ToLower(d.Error), strings.ToLower(f.Error))) &&
 			(f.Until.IsZero() || !d.DeadAt.After(f.Until))

@@ -42,8 +42,14 @@ func (a *deadArgs) Validate() error {
 	return nil
 }
 
-func (a *deadArgs) filter() *admin.Filter {
-	return &admin.Filter{IDs: slices.Concat(a.IDs, a.ID), Keys: a.Key, Error: valueOf(a.Error)}
+// watch lets --timeout bound the wait for each letter, since a list may be of any length.
+func (a *deadArgs) watch(ctx context.Context, s *session) (context.Context, *admin.Filter, *watchdog) {
+	ctx, dog := s.watch(ctx, fmt.Errorf(
+		"no progress within %v (--timeout): the broker does not answer, or another command holds the dead letters of %s", s.Timeout, a.Subscription))
+	return ctx, &admin.Filter{
+		IDs: slices.Concat(a.IDs, a.ID), Keys: a.Key, Error: valueOf(a.Error),
+		Match: func(*admin.DeadLetter) bool { dog.progress(); return true },
+	}, dog
 }
 
 // noMatch is an error where the operator named a message, and so expects one.
@@ -68,10 +74,14 @@ func (a *deadArgs) print(ctx context.Context, s *session, limit uint, rows func(
 	if err != nil {
 		return 0, err
 	}
+	ctx, filter, dog := a.watch(ctx, s)
+	defer dog.close()
 	t := newTable(s.stdout)
-	for d, err := range admin.DeadLetters(ctx, b, sub, a.filter()) {
+	for d, err := range admin.DeadLetters(ctx, b, sub, filter) {
+		dog.pause() // a pager may take its time
 		switch {
 		case err != nil:
+			err = dog.explain(err)
 		case s.JSON:
 			err = s.printJSON(deadLetterJSON{d.Subscription, d.Error, d.Attempts, d.DeadAt, toJSON(&d.Message)})
 		default:
@@ -80,6 +90,7 @@ func (a *deadArgs) print(ctx context.Context, s *session, limit uint, rows func(
 		if err != nil {
 			return printed, errors.Join(err, t.flush())
 		}
+		dog.progress()
 		if printed++; printed == limit {
 			break
 		}
@@ -149,7 +160,7 @@ func (c *deadShowCommand) Run(ctx context.Context, s *session) error {
 type deadRedriveCommand struct{ deadArgs }
 
 func (*deadRedriveCommand) Help() string {
-	return `Each keeps its ID, key and headers, and leaves the list once the broker has its copy. If this is killed, nothing is lost: run it again.
+	return `Each keeps its ID, key and headers, and leaves the list once the broker has its copy. If this is killed, nothing is lost: run it again. A subscription with a TTL drops those that were published longer ago than that.
 
 Example:
 
@@ -157,6 +168,13 @@ Example:
 }
 
 func (c *deadRedriveCommand) Run(ctx context.Context, s *session) error {
+	if err := s.loadConfig(); err != nil {
+		return err
+	}
+	var opts bus.SubscribeOptions
+	if s.config.Configure(c.Topic, c.Subscription, &opts); opts.TTL > 0 {
+		s.note("Warning: %s has a TTL, and will drop unhandled the letters that were published over %v ago.", c.Subscription, opts.TTL)
+	}
 	return c.change(ctx, s, "Redrive %s to %s of %s?", "redriven", admin.Redrive)
 }
 
@@ -179,17 +197,22 @@ func (a *deadArgs) change(ctx context.Context, s *session, question, done string
 	if err != nil {
 		return err
 	}
-	filter, n := a.filter(), 0
+	ctx, filter, dog := a.watch(ctx, s)
+	defer dog.close()
+	n := 0
 	if !s.Yes {
 		if n, filter.Until, err = survey(ctx, b, sub, filter); err != nil {
-			return err
+			return dog.explain(err)
 		}
 	}
 	if n > 0 || s.Yes {
+		dog.pause()
 		if err := s.confirm(ctx, question, count(n, "dead letter"), sub.Name, sub.Topic); err != nil {
 			return err
 		}
-		if n, err = action(ctx, b, sub, filter); err != nil && n > 0 {
+		dog.progress()
+		n, err = action(ctx, b, sub, filter)
+		if err = dog.explain(err); err != nil && n > 0 && !errors.Is(err, errors.ErrUnsupported) {
 			return fmt.Errorf("%w; up to %d were %s, and the rest are still listed", err, n, done)
 		} else if err != nil {
 			return err

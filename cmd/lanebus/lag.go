@@ -98,19 +98,27 @@ func (c *lagCommand) print(s *session, lags []admin.Lag) error {
 	t.row("PARTITION", "WAITING", "OLDEST")
 	for _, p := range lag.Partitions {
 		if p.Partition >= 0 {
-			t.row(p.Partition, p.Waiting, ageCell(p, p.Waiting))
+			t.row(p.Partition, waitingCell(p.Waiting, p.Partial), ageCell(p, p.Waiting))
 		} else if p.Waiting > 0 {
 			t.row("redriven", p.Waiting, ageCell(p, p.Waiting))
 		}
 	}
-	t.row("total", lag.Waiting, ageCell(lag, lag.Waiting))
+	t.row("total", waitingCell(lag.Waiting, lag.Partial), ageCell(lag, lag.Waiting))
 	err := t.flush()
 	if lag.Partial {
-		s.note("%s running. The broker does not count what they have received and not finished.", count(lag.Members, "member"))
+		s.note("%s running. A + stands for what members have received and not finished, which only \"rabbitmqctl list_queues\" counts.", count(lag.Members, "member"))
 	} else {
 		s.note("%s running.", count(lag.Members, "member"))
 	}
 	return err
+}
+
+// waitingCell keeps a stuck member's backlog from reading as none.
+func waitingCell(waiting int64, partial bool) string {
+	if partial {
+		return fmt.Sprintf("%d+", waiting)
+	}
+	return fmt.Sprint(waiting)
 }
 
 type aged interface {

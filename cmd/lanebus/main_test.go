@@ -6,12 +6,15 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/alecthomas/kong"
 
@@ -97,6 +100,7 @@ func TestEveryCommandHasHelpWithAnExampleThatParses(t *testing.T) {
 	_ = kong.Visit(parser.Model, func(v kong.Visitable, next kong.Next) error {
 		if node, ok := v.(*kong.Node); ok {
 			help := lanebus(t, "", node.Path()+" --help").expect(t, exitOK, "Example", "--json").stdout
+			equal(t, lanebus(t, "", "help "+node.Path()).stdout, help)
 			examples := 0
 			for line := range strings.Lines(help) {
 				if example, ok := strings.CutPrefix(strings.TrimSpace(line), "lanebus "); ok {
@@ -207,6 +211,36 @@ func TestMessageTextCannotSteerATerminal(t *testing.T) {
 	var first struct{ Key, Data string }
 	must(t, json.Unmarshal([]byte(lanebus(t, "", "tail orders --from earliest -n 1 --json").stdout), &first))
 	equal(t, []string{first.Key, `"` + first.Data + `"`}, []string{hostile, hostile})
+}
+
+func TestARedriveWarnsOfATTL(t *testing.T) {
+	deadLetter(t, newBroker(t), "a")
+	file := writeFile(t, "bus.yaml", "topics: {orders: {subscriptions: {billing: {ttl: 1h}}}}")
+	lanebus(t, "n", "dead redrive orders billing -c "+file).expect(t, exitFailed, "published over 1h0m0s ago", "[y/N]")
+}
+
+// slow is an operator, or a pager, that takes an hour over each read or write.
+type slow struct{ io.ReadWriter }
+
+func (s slow) Read(p []byte) (int, error) {
+	time.Sleep(time.Hour)
+	return s.ReadWriter.Read(p)
+}
+
+func (s slow) Write(p []byte) (int, error) {
+	time.Sleep(time.Hour)
+	return s.ReadWriter.Write(p)
+}
+
+func TestTheTimeoutSparesAPagerAndAnOperatorWhoThinks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		deadLetter(t, newBroker(t), "a", "b", "c")
+		for line, want := range map[string]string{"dead show orders billing": "cannot bill b", "dead purge orders billing --key a": "1 dead letter purged"} {
+			var out, stderr bytes.Buffer
+			code := run(t.Context(), strings.Fields(line), slow{bytes.NewBufferString("y\n")}, slow{&out}, &stderr)
+			outcome{code, out.String(), stderr.String()}.expect(t, exitOK, want)
+		}
+	})
 }
 
 func TestOnlyAYesDestroysOrRepeats(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"os"
 	"strings"
 	"time"
@@ -27,7 +28,7 @@ type globals struct {
 	File     string        `name:"config" short:"c" env:"BUS_CONFIG" placeholder:"FILE" help:"A YAML or JSON configuration file."`
 	JSON     bool          `help:"Print JSON, one object a line."`
 	Yes      bool          `short:"y" help:"Do not ask before destroying or repeating data."`
-	Timeout  time.Duration `default:"30s" help:"Limit on each request, once connected."`
+	Timeout  time.Duration `default:"30s" help:"Limit on each wait for a server, once connected."`
 	Verbose  bool          `short:"v" help:"Log what the connection does."`
 }
 
@@ -90,10 +91,14 @@ func (s *session) openBus(ctx context.Context) (*bus.Bus, error) {
 	if s.config.URL == "" {
 		return nil, usagef("no broker is named: give --url, set BUS_URL, or give --config a file with a url")
 	}
-	log := slog.New(slog.DiscardHandler)
-	if s.Verbose {
-		log = slog.New(slog.NewTextHandler(s.stderr, nil))
+	// A failure to connect is one line. After that, warnings are all that tells
+	// of a tail that is held up, or of purged data that stays on the broker.
+	var level slog.LevelVar
+	if !s.Verbose {
+		level.Set(math.MaxInt)
+		defer level.Set(slog.LevelWarn)
 	}
+	log := slog.New(slog.NewTextHandler(s.stderr, &slog.HandlerOptions{Level: &level}))
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	b, err := bus.Open(ctx, s.config.URL, &bus.Options{Logger: log, Source: s.config.Source, Configure: s.config.Configure})

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
+	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/bus/admin"
 	"github.com/lanebus/lanebus/handler"
 )
@@ -20,7 +20,7 @@ type tailCommand struct {
 }
 
 func (*tailCommand) Help() string {
-	return `Each line has the time, the ID, the key and the body. It runs until interrupted, and leaves nothing on the broker.
+	return `Each line has the time, the ID, the key and the body. It runs until interrupted, and leaves nothing on the broker. On RabbitMQ the topic must have a subscription, or publishers would be told that messages are stored which only the tail gets.
 
 Example:
 
@@ -34,11 +34,8 @@ func (c *tailCommand) Run(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	errSilent := fmt.Errorf("cannot watch %s: no answer within %v", c.Topic, s.Timeout)
-	attaching := time.AfterFunc(s.Timeout, func() { cancel(errSilent) })
-	defer attaching.Stop()
+	ctx, attaching := s.watch(ctx, fmt.Errorf("cannot watch %s: no answer within %v", c.Topic, s.Timeout))
+	defer attaching.close()
 
 	var printed uint
 	err = admin.Tail(ctx, b, c.Topic, func(m handler.Message[[]byte]) error {
@@ -51,12 +48,14 @@ func (c *tailCommand) Run(ctx context.Context, s *session) error {
 		}
 		return err
 	}, &admin.TailOptions{From: c.From.target, Ready: func() {
-		attaching.Stop()
+		attaching.pause()
 		s.note("Watching %s; Ctrl-C stops.", c.Topic)
 	}})
 	switch {
-	case errors.Is(context.Cause(ctx), errSilent):
-		return errSilent
+	case attaching.fired():
+		return attaching.stalled
+	case errors.Is(err, bus.ErrNoSubscribers):
+		return fmt.Errorf("%w; start a subscriber first, or give the topic one with \"lanebus declare %s NAME\"", err, c.Topic)
 	case errors.Is(err, errEnough):
 		return nil
 	}

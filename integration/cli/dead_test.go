@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lanebus/lanebus/handler"
@@ -124,4 +125,64 @@ func TestARedriveThatIsKilledHalfwayLosesNothing(t *testing.T) {
 		equal(t, s.deadIDs(), nil)
 		s.join("billing", nil).await(letters)
 	})
+}
+
+// bury gives billing a dead letter for each key, which is also its ID and its body.
+func (s site) bury(keys ...string) {
+	s.t.Helper()
+	sub, transport := transports.Subscription{Topic: s.topic, Name: "billing"}, s.openBus().Transport()
+	for _, key := range keys {
+		must(s.t, transport.DeadLetter(s.t.Context(), sub, transports.Message{Topic: sub.DeadLetters(), ID: key, Key: key, Body: []byte(key)}))
+	}
+}
+
+func kafkaSite(t *testing.T) site {
+	t.Parallel()
+	return newSite(t, testenv.Broker{Name: "kafka", URL: testenv.Kafka(t), Log: true})
+}
+
+// Both groups would handle the copy, and the first to do so would erase it before
+// the one that gave up on it has read it.
+func TestARedriveIsRefusedWhileTwoGroupsShareTheName(t *testing.T) {
+	s := kafkaSite(t)
+	for _, group := range []string{"east", "west"} {
+		layout := fmt.Sprintf("topics: {%[1]s: {subscriptions: {billing: {group_id: %[1]s-%s}}}}", s.topic, group)
+		s.ok("declare", "--config", writeFile(t, "lanebus.yaml", layout))
+	}
+	s.bury("a")
+	s.fails(s.topic+"-west", s.dead("redrive", "--yes", "--group", s.topic+"-east")...)
+	equal(t, s.deadIDs(), []string{"a"})
+}
+
+// oldestLetter returns the first body that another client can read in billing's dead letters.
+func (s site) oldestLetter() string {
+	s.t.Helper()
+	return objects[struct{ Text string }](s.shell, "tail", "billing."+s.topic+".dlq", "--from", "earliest", "-n", "1")[0].Text
+}
+
+func TestAPurgeSaysWhenKafkaStillHoldsTheData(t *testing.T) {
+	s := kafkaSite(t)
+	s.declare("billing")
+	s.bury("ann", "bob", "cat")
+	_, stderr := s.expect(0, s.lanebus(s.dead("purge", "--key", "bob", "--yes")...))
+	if !strings.Contains(stderr, "stays on the broker") {
+		t.Errorf("it said %q", stderr)
+	}
+	_, stderr = s.expect(0, s.lanebus(s.dead("purge", "--key", "ann", "--yes")...))
+	equal(t, []string{stderr, s.oldestLetter()}, []string{"", "cat"})
+}
+
+func TestRunningAKilledPurgeAgainErasesTheData(t *testing.T) {
+	s := kafkaSite(t)
+	s.declare("billing")
+	s.bury("ann", "bob")
+	// All that a purge of ann does before it erases.
+	must(t, servers.WithKafka(s.URL, func(client *kgo.Client) error {
+		return client.ProduceSync(t.Context(), &kgo.Record{
+			Topic: "billing." + s.topic + ".dlq", Value: []byte(`{"removed":[[0,1]]}`),
+			Headers: []kgo.RecordHeader{{Key: "lanebus-marks", Value: []byte("1")}},
+		}).FirstErr()
+	}))
+	s.ok(s.dead("purge", "--key", "ann")...)
+	equal(t, []any{s.deadIDs(), s.oldestLetter()}, []any{[]string{"bob"}, "bob"})
 }

@@ -112,8 +112,12 @@ type site struct {
 func eachSite(t *testing.T, test func(*testing.T, site)) {
 	t.Parallel()
 	testenv.EachBroker(t, func(t *testing.T, b testenv.Broker) {
-		test(t, site{shell{t: t, env: []string{"BUS_URL=" + b.URL}}, b, testenv.Name(t)})
+		test(t, newSite(t, b))
 	})
+}
+
+func newSite(t *testing.T, b testenv.Broker) site {
+	return site{shell{t: t, env: []string{"BUS_URL=" + b.URL}}, b, testenv.Name(t)}
 }
 
 func (s site) declare(subscriptions ...string) {

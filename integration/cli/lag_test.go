@@ -55,6 +55,7 @@ func TestAMemberKnowsTheCountAndAgeOfWhatItHolds(t *testing.T) {
 		})
 		outside := s.lag("billing")
 		equal(t, []any{outside.Members, outside.Partial, outside.Age != nil}, []any{1, !s.Log, s.Log})
+		equal(t, strings.Contains(s.ok("lag", s.topic, "billing"), "total      0+"), !s.Log)
 	})
 }
 

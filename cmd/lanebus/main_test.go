@@ -126,7 +126,7 @@ func TestWrongUsageExitsWithTwo(t *testing.T) {
 		"rewind orders billing --to 0", "tail orders --from 0=1,0=2", `lag orders --url ""`, "lag orders --url localhost",
 		`dead purge orders billing --yes --key ""`, `dead purge orders billing --yes --error ""`, `dead purge orders billing --yes ""`,
 		`outbox drop --yes --database x.db --key ""`, `outbox drop --yes --database x.db ""`, "outbox status", "outbox status --database mysql://db",
-		`publish orders --key-field ""`, "publish or/ders", "publish orders -H lanebus-key=x", "declare", "lag orders --timeout 0s",
+		`outbox erase --database x.db ""`, `publish orders --key-field ""`, "publish or/ders", "publish orders -H lanebus-key=x", "declare", "lag orders --timeout 0s",
 	} {
 		if o := lanebus(t, "", line); o.code != exitUsage || o.stdout != "" || o.stderr == "" {
 			t.Errorf("%q: %+v", line, o)

@@ -228,7 +228,7 @@ Example:
 }
 
 func (c *outboxEraseCommand) Validate() error {
-	if isEmpty(c.Topic) {
+	if c.Key == "" || isEmpty(c.Topic) {
 		return errEmptyFilter
 	}
 	return nil

@@ -55,7 +55,7 @@ func (c *tailCommand) Run(ctx context.Context, s *session) error {
 	case attaching.fired():
 		return attaching.stalled
 	case errors.Is(err, bus.ErrNoSubscribers):
-		return fmt.Errorf("%w; start a subscriber first, or give the topic one with \"lanebus declare %s NAME\"", err, c.Topic)
+		return fmt.Errorf("%w; start a subscriber first", err)
 	case errors.Is(err, errEnough):
 		return nil
 	}

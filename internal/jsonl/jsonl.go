@@ -68,7 +68,10 @@ func (s *scanner) lines(yield func(Record) bool) error {
 	}
 }
 
-var errAfterArray = errors.New("more follows the array: give one array, or one object a line")
+var (
+	errAfterArray = errors.New("more follows the array: give one array, or one object a line")
+	errOpenArray  = errors.New("the input ends before the array's closing ']'")
+)
 
 func (s *scanner) array(yield func(Record) bool) error {
 	if s.arrayPerLine() {
@@ -78,7 +81,7 @@ func (s *scanner) array(yield func(Record) bool) error {
 	for {
 		c, ok := s.skipSpace()
 		if !ok {
-			return s.failure(errors.New("the input ends before the array's closing ']'"))
+			return s.failure(errOpenArray)
 		}
 		if c == ']' {
 			break

@@ -76,6 +76,7 @@ var badInputs = []struct {
 	{utf16(unicode.LittleEndian, unicode.IgnoreBOM, "{}"), 0, "line 1: the text has NUL bytes"},
 	{"{}\n" + strings.Repeat("1", limit+1), 1, "line 2: the value is longer than the limit of 100 bytes"},
 	{"[{},\n{}", 2, "line 2: the input ends before"},
+	{"[120,\n34", 1, "line 2: the input ends before"},
 	{"[{}\n{}]", 1, "line 2: want ',' or ']'"},
 	{"[{},,{}]", 1, "line 1: not JSON"},
 	{"[{}]\n{}", 1, "line 2: more follows the array"},

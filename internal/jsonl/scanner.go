@@ -86,6 +86,9 @@ func (s *scanner) value(inArray bool) ([]byte, error) {
 		c, ok := s.peek()
 		switch {
 		case !ok && errors.Is(s.err, io.EOF):
+			if n := len(s.text); inArray && n > 0 && '0' <= s.text[n-1] && s.text[n-1] <= '9' {
+				return nil, errOpenArray // a number that is cut short is still JSON
+			}
 			return s.text, nil
 		case !ok:
 			return nil, s.err

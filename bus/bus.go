@@ -32,9 +32,11 @@ type Options struct {
 	// Source names this service in the public events that it publishes or
 	// relays, unless a message has its own. Empty means "/" and the topic.
 	//
-	// It is part of an event's identity, and so of its idempotency key. Give all
-	// relays of one outbox the same one, and change it only while the outbox is
-	// empty: an event sent again under another source is taken for a new one.
+	// It is part of an event's identity, and so of its idempotency key: an event
+	// sent again under another source is taken for a new one. A feed keeps its
+	// first source, and an outbox stores one with each event if it has a Source
+	// of its own or relays in the writer's process. Otherwise give all relays the
+	// same one, and change it only while the outbox is empty.
 	Source string
 
 	// Middleware wraps every subscription's handler, outside the subscription's

@@ -3,7 +3,6 @@ package bus
 import (
 	"cmp"
 	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/internal/eventsource"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -18,7 +18,7 @@ import (
 const (
 	headerID          = transports.EventPrefix + "id"
 	headerType        = transports.EventPrefix + "type"
-	headerSource      = transports.EventPrefix + "source"
+	headerSource      = eventsource.Header
 	headerTime        = transports.EventPrefix + "time"
 	headerKey         = transports.EventPrefix + "partitionkey"
 	headerContentType = transports.EventPrefix + "datacontenttype"
@@ -99,22 +99,14 @@ func isEventString(text string) bool {
 	})
 }
 
+// Source returns [Options.Source]. An outbox and a feed ask their publisher for
+// it, so a wrapper around a bus may pass the method on.
+func (b *Bus) Source() string { return b.opts.Source }
+
 // withSource gives a source to the events that lack one, in a copy. It happens
-// this late because an outbox row is written without a bus.
+// this late because a topic does not know its publisher.
 func withSource(msgs []transports.Message, source string) []transports.Message {
-	copied := false
-	for i := range msgs {
-		headers := msgs[i].Headers
-		if headers[transports.HeaderEventSpec] == "" || headers[headerSource] != "" {
-			continue
-		}
-		if !copied {
-			msgs, copied = slices.Clone(msgs), true
-		}
-		msgs[i].Headers = maps.Clone(headers)
-		msgs[i].Headers[headerSource] = cmp.Or(source, "/"+msgs[i].Topic)
-	}
-	return msgs
+	return eventsource.Fill(msgs, source)
 }
 
 // Unpack returns a wire message as middleware sees it, with its CloudEvents

@@ -17,6 +17,7 @@ import (
 
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/eventsource"
 	"github.com/lanebus/lanebus/outbox/internal/relay"
 	"github.com/lanebus/lanebus/outbox/internal/store"
 )
@@ -38,6 +39,11 @@ type Options struct {
 	// Table names the main table, and begins the names of four more. On
 	// PostgreSQL it may have a schema. Empty means "lanebus_outbox".
 	Table string
+
+	// Source is written into the rows of public events that have none, so that
+	// every relay sends them alike. Empty means the source of the bus that this
+	// Outbox relays to or, until it does, that of the relay which sends the row.
+	Source string
 
 	// SkipMigration makes New check the tables and create nothing, for teams
 	// that run the exported SQL themselves and for tools that only look.
@@ -69,7 +75,7 @@ func (o *Options) resolve(d database.Dialect) (Options, store.Tables, error) {
 	r.BatchSize = cmp.Or(r.BatchSize, defaultBatchSize)
 	r.Lease = cmp.Or(r.Lease, defaultLease)
 	tables, err := store.NewTables(d, r.Table)
-	faults := []error{err}
+	faults := []error{err, eventsource.Check(r.Source)}
 	if r.BatchSize < 0 || r.BatchSize > maxBatchSize {
 		faults = append(faults, fmt.Errorf("field BatchSize is %d, want 0 to %d", r.BatchSize, maxBatchSize))
 	}
@@ -88,6 +94,8 @@ type Outbox struct {
 	store *store.Store
 	opts  Options
 
+	source atomic.Pointer[string] // for new rows; nil leaves it to the relay
+
 	opened time.Time
 	hintAt atomic.Int64 // the time since opened after which a writer wakes the relays
 	wakes  sync.Map     // of this process's relays: chan struct{} to nothing
@@ -103,7 +111,11 @@ func New(ctx context.Context, db database.DB, opts *Options) (*Outbox, error) {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
 	resolved.Logger = resolved.Logger.With("table", tables.Name())
-	return &Outbox{store: store.New(db, tables, resolved.Lease), opts: resolved, opened: time.Now()}, nil
+	o := &Outbox{store: store.New(db, tables, resolved.Lease), opts: resolved, opened: time.Now()}
+	if resolved.Source != "" {
+		o.source.Store(&resolved.Source)
+	}
+	return o, nil
 }
 
 // Dialect is a kind of database.
@@ -139,6 +151,9 @@ func Schema(dialect Dialect, opts *Options) (string, error) {
 func (o *Outbox) Relay(ctx context.Context, to bus.Publisher) error {
 	if b, isBus := to.(*bus.Bus); to == nil || isBus && b == nil {
 		return errors.New("outbox: relay: the bus is nil")
+	}
+	if source, known := eventsource.Of(to); known && o.opts.Source == "" {
+		o.source.Store(&source)
 	}
 	wake := make(chan struct{}, 1)
 	o.wakes.Store(wake, nil)

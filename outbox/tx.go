@@ -12,6 +12,7 @@ import (
 
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/eventsource"
 	"github.com/lanebus/lanebus/internal/ids"
 	"github.com/lanebus/lanebus/outbox/internal/store"
 	"github.com/lanebus/lanebus/transports"
@@ -86,10 +87,13 @@ func refuse(msgs []transports.Message, cause error) error {
 }
 
 // admit checks msgs before the database sees them. It returns them with an ID
-// and a time each, so that a repeat is the same message.
+// and a time each, and events with a source, so that a repeat is the same message.
 func (t *Tx) admit(msgs []transports.Message) ([]transports.Message, error) {
 	if t.in == nil {
 		return nil, errNilTx
+	}
+	if source := t.box.source.Load(); source != nil {
+		msgs = eventsource.Fill(msgs, *source)
 	}
 	if err := transports.Check(msgs); err != nil {
 		return nil, err

@@ -204,3 +204,49 @@ func TestUnreadableMessageBehindAFailingOneIsDeadLetteredOnce(t *testing.T) {
 		}
 	})
 }
+
+func TestIgnoringOneMessageDoesNotAcknowledgeItsBatch(t *testing.T) {
+	play(t, bus.Options{}, func(s *scene) {
+		s.handleBatches(4, bus.SubscribeOptions{}, func(texts []string) error {
+			if slices.Contains(texts, "a1") {
+				return handler.Ignore("not ours")
+			}
+			return nil
+		})
+		s.send("a1 a2 b1 c1")
+		s.want("a1,a2,b1,c1 a1,a2 a1 a2 b1,c1")
+		if got := s.stats(); got.Ignored != 1 || got.Handled != 3 {
+			s.Errorf("Stats is %+v", got)
+		}
+	})
+}
+
+func TestOutcomeAroundABatchErrorConcernsTheWholeBatch(t *testing.T) {
+	for _, inner := range []handler.BatchError{nil, {0: errBoom}} {
+		play(t, bus.Options{}, func(s *scene) {
+			s.handleBatches(2, bus.SubscribeOptions{}, func([]string) error { return handler.Unavailable(inner) })
+			s.send("a1 b1")
+			if got := s.stats(); got.Handled != 0 || got.Retried != 0 || got.InFlight != 2 {
+				s.Errorf("around %v, Stats is %+v, want both kept and no attempt used", inner, got)
+			}
+		})
+	}
+}
+
+func TestBatchErrorOfARearrangedBatchBlamesNoOtherMessage(t *testing.T) {
+	play(t, bus.Options{}, func(s *scene) {
+		s.must(steps.SubscribeBatch(s.Context(), s.bus, "sub", func(_ context.Context, batch []handler.Message[string]) error {
+			slices.SortFunc(batch, func(a, b handler.Message[string]) int { return strings.Compare(a.Data, b.Data) })
+			failed := handler.BatchError{}
+			for i, m := range batch {
+				if m.Data == "a1" {
+					failed[i] = handler.Permanent(errBoom)
+				}
+			}
+			return failed
+		}, bus.Batch{Size: 3}, &bus.SubscribeOptions{ListenerCount: 1}))
+		s.send("c1 b1 a1")
+		s.pass(time.Minute)
+		s.wantDead("a1/1/boom")
+	})
+}

@@ -4,11 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/lanebus/lanebus/bus/internal/lanes"
 	"github.com/lanebus/lanebus/handler"
 )
+
+// errRearranged fails a batch as a whole, since its indexes could acknowledge
+// the very message that failed.
+var errRearranged = errors.New("the handler rearranged its batch and returned a BatchError")
 
 // batchRunner makes one attempt at a batch.
 //
@@ -156,7 +161,8 @@ func (a *batchAttempt[T]) isolate(seats []*seat[T]) (stuck *seat[T]) {
 		// One lost partition must not cost the others' messages an attempt.
 		return seats[len(seats)-1]
 	}
-	if outcome, _ := handler.OutcomeOf(err); len(seats) == 1 || !holdsLane(err) || outcome == handler.OutcomeUnavailable {
+	// Ignore is halved too: it speaks of one message, and would drop them all.
+	if outcome, _ := handler.OutcomeOf(err); len(seats) == 1 || err == nil || outcome == handler.OutcomeUnavailable {
 		for i, s := range seats {
 			if stuck != nil && s.item.SameLane(stuck.item) {
 				continue
@@ -192,9 +198,12 @@ func anyCancelled[T any](seats []*seat[T]) bool {
 	return false
 }
 
-// splitBatchError looks through wrapping but not through [errors.Join], whose
-// other errors, such as a failed commit, may concern the whole batch.
+// splitBatchError looks through wrapping, but not through an outcome or
+// [errors.Join], which may concern the whole batch, as a failed commit does.
 func splitBatchError(err error, size int) (handler.BatchError, error) {
+	if outcome, delay := handler.OutcomeOf(err); outcome != handler.OutcomeRetry || delay > 0 {
+		return nil, err
+	}
 	for link := err; link != nil; link = errors.Unwrap(link) {
 		partial, ok := link.(handler.BatchError) //nolint:errorlint // see above
 		if !ok {
@@ -233,5 +242,12 @@ func (a *batchAttempt[T]) call(seats []*seat[T]) (partial handler.BatchError, er
 		defer a.recoverInto(&err)
 		partial, err = splitBatchError(a.handle(timed, messages), len(seats))
 	})
+	if len(partial) > 0 && len(seats) > 1 && !slices.EqualFunc(messages, seats, inItsSeat) {
+		return nil, errRearranged
+	}
 	return partial, err
+}
+
+func inItsSeat[T any](m handler.Message[T], s *seat[T]) bool {
+	return m.ID == s.message.ID && m.Key == s.message.Key && m.Time.Equal(s.message.Time)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/sony/gobreaker/v2"
@@ -58,9 +59,10 @@ func CircuitBreaker(opts *BreakerOptions) handler.Middleware {
 	}
 	b.Name = cmp.Or(b.Name, "handler")
 	b.Failures = cmp.Or(b.Failures, defaultBreakerFailures)
+	b.OpenFor = cmp.Or(b.OpenFor, defaultBreakerOpenFor)
 	b.errOpen = handler.Unavailable(fmt.Errorf("middleware: %s: %w", b.Name, ErrCircuitOpen))
 	b.circuit = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
-		Timeout:       cmp.Or(b.OpenFor, defaultBreakerOpenFor),
+		Timeout:       b.OpenFor,
 		ReadyToTrip:   func(c gobreaker.Counts) bool { return int(c.ConsecutiveFailures) >= b.Failures },
 		IsExcluded:    func(err error) bool { return errors.Is(err, errNoEvidence) },
 		OnStateChange: func(_ string, from, to gobreaker.State) { b.logChange(from, to) },
@@ -74,11 +76,38 @@ type breaker struct {
 	BreakerOptions
 	circuit *gobreaker.TwoStepCircuitBreaker[struct{}]
 	errOpen error
+
+	mu         sync.Mutex
+	endTrial   func(error) // takes the first result only
+	trialBegan time.Time
+}
+
+// allow lets a further trial join one that has run for OpenFor, because a trial
+// that hangs would otherwise hold back every key.
+func (b *breaker) allow() (report func(error), ok bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	done, err := b.circuit.Allow()
+	switch {
+	case err == nil && b.circuit.State() == gobreaker.StateHalfOpen:
+		var once sync.Once
+		b.endTrial, b.trialBegan = func(failure error) { once.Do(func() { done(failure) }) }, time.Now()
+		return b.endTrial, true
+	case errors.Is(err, gobreaker.ErrTooManyRequests) && time.Since(b.trialBegan) >= b.OpenFor:
+		b.trialBegan = time.Now()
+		end := b.endTrial
+		return func(failure error) {
+			if !errors.Is(failure, errNoEvidence) {
+				end(failure)
+			}
+		}, true
+	}
+	return done, err == nil
 }
 
 func (b *breaker) call(ctx context.Context, m handler.Message[[]byte], next handler.Raw) (err error) {
-	report, err := b.circuit.Allow()
-	if err != nil {
+	report, ok := b.allow()
+	if !ok {
 		return b.errOpen
 	}
 	// A trial that is never reported would keep the circuit half open for ever.

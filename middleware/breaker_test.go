@@ -118,3 +118,41 @@ func TestBreakerSurvivesATrialThatPanics(t *testing.T) {
 		must(t, breaker(func(context.Context, raw) error { return nil })(t.Context(), raw{}))
 	})
 }
+
+func TestBreakerSurvivesATrialThatHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		breaker := middleware.CircuitBreaker(&middleware.BreakerOptions{Failures: 1, OpenFor: time.Second, Logger: quiet})
+		call := func(h handler.Raw) error { return breaker(h)(t.Context(), raw{}) }
+		succeed := func(context.Context, raw) error { return nil }
+		_ = call(func(context.Context, raw) error { return errDown })
+		time.Sleep(2 * time.Second)
+		go func() { _ = call(func(ctx context.Context, _ raw) error { <-ctx.Done(); return ctx.Err() }) }()
+		synctest.Wait()
+		if err := call(succeed); !errors.Is(err, middleware.ErrCircuitOpen) {
+			t.Errorf("a second trial began within the pause: %v", err)
+		}
+		time.Sleep(time.Second)
+		must(t, call(succeed))
+		must(t, call(succeed))
+	})
+}
+
+func TestBreakerIsClosedByATrialSlowerThanItsPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := bustest.New(t, &bustest.Options{RealDelays: true, Timeout: time.Hour})
+		recovery := time.Now().Add(5 * time.Second)
+		opts := use(middleware.CircuitBreaker(&middleware.BreakerOptions{Failures: 1, OpenFor: time.Second, Logger: quiet}))
+		must(t, numbers.Subscribe(t.Context(), b.Bus, "sub", func(context.Context, handler.Message[int]) error {
+			if time.Now().Before(recovery) {
+				return errDown
+			}
+			time.Sleep(time.Minute)
+			return nil
+		}, &opts))
+		must(t, numbers.Publish(t.Context(), b, series(200, 10)...))
+		b.Wait() // one at a time, they would take over three hours
+		if got := b.Stats()[0]; got.Handled != 200 || time.Since(recovery) > 20*time.Minute {
+			t.Errorf("%d were handled in %v", got.Handled, time.Since(recovery))
+		}
+	})
+}

@@ -16,8 +16,6 @@ import (
 	"github.com/lanebus/lanebus/transports/watermill"
 )
 
-// This stands in for the suite's TestReconnect, which reads its list of sent
-// messages without waiting for the goroutine that appends to it.
 func TestRouterOverABusKeepsOrderThroughNacksAndCutLinks(t *testing.T) {
 	t.Parallel()
 	testenv.EachBroker(t, func(t *testing.T, broker testenv.Broker) {

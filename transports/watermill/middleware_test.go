@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 
+	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/bus/bustest"
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/transports/watermill"
 )
@@ -77,4 +80,54 @@ func TestOutcomesThroughWatermillMiddleware(t *testing.T) {
 			t.Errorf("%s: got %v (%v) after %d calls, want %v after %d", name, got, err, calls, test.want, test.calls)
 		}
 	}
+}
+
+// seenOnce drops a message that it has met, handled or not, as Watermill's
+// Deduplicator does. That one starts a goroutine which never ends.
+func seenOnce() message.HandlerMiddleware {
+	var seen sync.Map
+	return func(next message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) {
+			if _, met := seen.LoadOrStore(string(msg.Payload), true); met {
+				return nil, nil
+			}
+			return next(msg)
+		}
+	}
+}
+
+func TestMiddlewareCannotDropTheRetryOfAnUnhandledMessage(t *testing.T) {
+	for _, failure := range []error{errors.New("failure"), handler.Unavailable(errors.New("down"))} {
+		b := bustest.New(t, &bustest.Options{Bus: quiet})
+		must(t, steps.Subscribe(t.Context(), b.Bus, "sub", func(_ context.Context, m handler.Message[[]byte]) error {
+			if string(m.Data) == "a1" {
+				return failure
+			}
+			return nil
+		}, &bus.SubscribeOptions{Middleware: []handler.Middleware{watermill.Middleware(seenOnce())}}))
+		must(t, steps.Publish(t.Context(), b, []byte("a1"), []byte("b1"), []byte("b1")))
+		dead := bustest.DeadLettered(b, steps)
+		if got := b.Stats()[0]; len(dead) != 1 || string(dead[0].Body) != "a1" || got.Handled != 1 || got.Ignored != 1 {
+			t.Errorf("after %q: %d dead letters, %d handled and %d ignored, want one of each", failure, len(dead), got.Handled, got.Ignored)
+		}
+	}
+}
+
+func TestMessageHeldInABatchIsNotPoison(t *testing.T) {
+	var poisoned journal
+	poison, err := middleware.PoisonQueue(publisherFunc(func(_ string, msgs ...*message.Message) error {
+		poisoned.note(string(msgs[0].Payload))
+		return nil
+	}), "poison")
+	must(t, err)
+	b := bustest.New(t, &bustest.Options{Bus: quiet})
+	must(t, steps.SubscribeBatch(t.Context(), b.Bus, "sub", func(_ context.Context, batch []handler.Message[[]byte]) error {
+		if string(batch[0].Data) == "a1" {
+			return handler.BatchError{0: errors.New("failure")}
+		}
+		return nil
+	}, bus.Batch{Size: 2}, &bus.SubscribeOptions{Middleware: []handler.Middleware{watermill.Middleware(poison)}}))
+	must(t, steps.Publish(t.Context(), b, []byte("a1"), []byte("a2")))
+	b.Wait()
+	poisoned.want(t, "a1")
 }

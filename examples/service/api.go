@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"database/sql"
 	"encoding/json"
 	"errors"
@@ -51,7 +52,7 @@ func (s *shop) postOrder(w http.ResponseWriter, r *http.Request) {
 func readOrder(body io.Reader) (order Order, err error) {
 	text, err := io.ReadAll(body)
 	if err == nil {
-		err = json.Unmarshal(text, &order)
+		err = json.Unmarshal(bytes.TrimPrefix(text, []byte("\uFEFF")), &order) // some editors save that mark
 	}
 	if err == nil {
 		err = order.check()

@@ -29,6 +29,10 @@ type observability struct {
 	metrics http.Handler
 }
 
+// withoutHost keeps the Host header out of the labels, where each caller could add series.
+var withoutHost = sdkmetric.NewView(sdkmetric.Instrument{Name: "http.server.*"},
+	sdkmetric.Stream{AttributeFilter: attribute.NewDenyKeysFilter("server.address", "server.port")})
+
 func newObservability(busURL string) (*observability, error) {
 	// To send spans to a collector, put otlptracehttp.New here.
 	spans, err := stdouttrace.New()
@@ -46,7 +50,7 @@ func newObservability(busURL string) (*observability, error) {
 	service := resource.NewSchemaless(attribute.String("service.name", "shop"))
 	o := &observability{
 		traces:  sdktrace.NewTracerProvider(sdktrace.WithBatcher(spans), sdktrace.WithResource(service)),
-		meters:  sdkmetric.NewMeterProvider(sdkmetric.WithReader(scraped), sdkmetric.WithResource(service)),
+		meters:  sdkmetric.NewMeterProvider(sdkmetric.WithReader(scraped), sdkmetric.WithResource(service), sdkmetric.WithView(withoutHost)),
 		metrics: promhttp.Handler(),
 	}
 	system := map[string]string{"amqp": "rabbitmq", "amqps": "rabbitmq", "kafka": "kafka"}[u.Scheme]

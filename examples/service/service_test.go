@@ -138,3 +138,9 @@ func TestPartsStopInOrderAlsoWhenOneFails(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOrderSavedWithAByteOrderMarkIsRead(t *testing.T) {
+	if order, err := readOrder(strings.NewReader("\uFEFF{\"customer\":\"c-17\",\"cents\":1}\r\n")); err != nil || order.Customer != "c-17" {
+		t.Errorf("got %+v, %v", order, err)
+	}
+}

@@ -33,10 +33,10 @@ type Options struct {
 	// relays, unless a message has its own. Empty means "/" and the topic.
 	//
 	// It is part of an event's identity, and so of its idempotency key: an event
-	// sent again under another source is taken for a new one. A feed keeps its
-	// first source, and an outbox stores one with each event if it has a Source
-	// of its own or relays in the writer's process. Otherwise give all relays the
-	// same one, and change it only while the outbox is empty.
+	// sent again under another source is taken for a new one. So an outbox stores
+	// it with each event, and a feed keeps the one that it first used. If you give
+	// either a wrapper in place of the bus, set Source in their options. A program
+	// that repeats a direct publish after a restart must not change it meanwhile.
 	Source string
 
 	// Middleware wraps every subscription's handler, outside the subscription's

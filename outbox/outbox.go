@@ -40,9 +40,9 @@ type Options struct {
 	// PostgreSQL it may have a schema. Empty means "lanebus_outbox".
 	Table string
 
-	// Source is written into the rows of public events that have none, so that
-	// every relay sends them alike. Empty means the source of the bus that this
-	// Outbox relays to or, until it does, that of the relay which sends the row.
+	// Source is written into the rows of public events that have none. Empty
+	// means the source of the bus that this Outbox relays to or, until it does,
+	// that of the first relay to read the row, which then has to update it.
 	Source string
 
 	// SkipMigration makes New check the tables and create nothing, for teams
@@ -152,16 +152,23 @@ func (o *Outbox) Relay(ctx context.Context, to bus.Publisher) error {
 	if b, isBus := to.(*bus.Bus); to == nil || isBus && b == nil {
 		return errors.New("outbox: relay: the bus is nil")
 	}
-	if source, known := eventsource.Of(to); known && o.opts.Source == "" {
-		o.source.Store(&source)
-	}
+	source := o.sourceFor(to)
 	wake := make(chan struct{}, 1)
 	o.wakes.Store(wake, nil)
 	defer o.wakes.Delete(wake)
 	return failed("relay", relay.Run(ctx, relay.Config{
 		Store: o.store, Publish: to.Publish, Logger: o.opts.Logger, BatchSize: o.opts.BatchSize,
-		PollInterval: o.opts.PollInterval, Listen: !o.opts.PollOnly, Wake: wake,
+		PollInterval: o.opts.PollInterval, Listen: !o.opts.PollOnly, Wake: wake, Source: source,
 	}))
+}
+
+// sourceFor returns the source of a relay to a publisher, or nil if it is not
+// known. This process's writers take it too, which saves the relay an update.
+func (o *Outbox) sourceFor(to bus.Publisher) *string {
+	if source, known := eventsource.Of(to); known && o.opts.Source == "" {
+		o.source.Store(&source)
+	}
+	return o.source.Load()
 }
 
 // hint wakes this process's relays if it is time to, and reports whether the

@@ -23,6 +23,9 @@ const MaxBatchBytes = 256 << 20
 
 const headerEventTime = transports.EventPrefix + "time"
 
+// longestSource keeps room in an event's headers for what its relay will add.
+var longestSource = strings.Repeat("/", eventsource.MaxBytes)
+
 var errNilTx = errors.New("the transaction is nil")
 
 // Tx is a [bus.Publisher] that writes in the caller's transaction. The caller
@@ -92,10 +95,14 @@ func (t *Tx) admit(msgs []transports.Message) ([]transports.Message, error) {
 	if t.in == nil {
 		return nil, errNilTx
 	}
+	var asSent []transports.Message
 	if source := t.box.source.Load(); source != nil {
 		msgs = eventsource.Fill(msgs, *source)
+		asSent = msgs
+	} else {
+		asSent = eventsource.Fill(msgs, longestSource)
 	}
-	if err := transports.Check(msgs); err != nil {
+	if err := transports.Check(asSent); err != nil {
 		return nil, err
 	}
 	bytes, copied := 0, false

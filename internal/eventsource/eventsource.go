@@ -18,13 +18,14 @@ import (
 // Header holds an event's source.
 const Header = transports.EventPrefix + "source"
 
-const maxBytes = 1024
+// MaxBytes bounds a Source option.
+const MaxBytes = 1024
 
 // Check refuses a Source option that could not be stored.
 func Check(source string) error {
 	switch {
-	case len(source) > maxBytes:
-		return fmt.Errorf("field Source is %d bytes, the limit is %d", len(source), maxBytes)
+	case len(source) > MaxBytes:
+		return fmt.Errorf("field Source is %d bytes, the limit is %d", len(source), MaxBytes)
 	case !utf8.ValidString(source) || strings.Contains(source, "\x00"):
 		return fmt.Errorf("field Source is %q, want UTF-8 with no NUL", source)
 	}

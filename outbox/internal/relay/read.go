@@ -51,6 +51,11 @@ func (r *relay) read(ctx context.Context) (found int, more bool, err error) {
 		r.floors.lower(firstID)
 		return 0, true, nil
 	}
+	if r.Source != nil {
+		if batch.Rows, err = r.Store.KeepSources(ctx, batch.Rows, *r.Source); err != nil {
+			return 0, false, err
+		}
+	}
 	r.floors.advance(skipped, min(batch.Next, r.horizon.settled+1))
 	for topic, firstID := range r.hand.take(batch.Rows) {
 		r.floors.rewind(wholeTopic(topic), firstID)

@@ -47,6 +47,9 @@ type Config struct {
 	Logger    *slog.Logger
 	BatchSize int
 
+	// Source is what Publish would give to events with none, or nil if that is not known.
+	Source *string
+
 	// PollInterval is the wait of an idle relay. 0 picks one.
 	PollInterval time.Duration
 

@@ -54,7 +54,10 @@ func parseHeaders(encoded []byte) (map[string]string, error) {
 			at += width + int(size)
 			pair[i] = all[at-int(size) : at]
 		}
-		headers[pair[0]] = pair[1]
+		// A source that a relay put in front outlasts the writer's empty one.
+		if pair[1] != "" || headers[pair[0]] == "" {
+			headers[pair[0]] = pair[1]
+		}
 	}
 	return headers, nil
 }

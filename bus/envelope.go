@@ -124,7 +124,10 @@ func unpack(wire *transports.Message, m *handler.Message[[]byte]) error {
 		return nil
 	}
 	m.Headers = normalized(wire.Headers)
-	if isStructured(m.Headers[transports.HeaderContentType]) && !m.Tombstone {
+	if name := structuredHeader(m.Headers); name != "" && !m.Tombstone {
+		format := m.Headers[name]
+		delete(m.Headers, name)
+		m.Headers[transports.HeaderContentType] = format
 		if err := unpackStructured(m); err != nil {
 			return err
 		}
@@ -194,7 +197,7 @@ func laneKey(d *transports.Delivery) string {
 		return d.Key
 	}
 	for name, value := range d.Headers {
-		if strings.HasSuffix(name, "partitionkey") || name == transports.HeaderContentType && isStructured(value) {
+		if strings.HasSuffix(name, "partitionkey") || marksStructured(name, value) {
 			m, _ := Unpack(d.Message) // a broken envelope has no key, and is dead-lettered later
 			return m.Key
 		}

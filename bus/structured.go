@@ -22,6 +22,28 @@ func isStructured(contentType string) bool {
 	return len(contentType) >= len(structuredMediaType) && strings.EqualFold(contentType[:len(structuredMediaType)], structuredMediaType)
 }
 
+// marksStructured takes the header in any letter case. An envelope that was
+// missed would be decoded as its own data, into a value with no field set.
+func marksStructured(name, value string) bool {
+	return strings.EqualFold(name, transports.HeaderContentType) && isStructured(value)
+}
+
+// structuredHeader returns the name of the header that marks structured mode, or "".
+func structuredHeader(headers map[string]string) string {
+	if value, ok := headers[transports.HeaderContentType]; ok {
+		if isStructured(value) {
+			return transports.HeaderContentType
+		}
+		return ""
+	}
+	for name, value := range headers {
+		if marksStructured(name, value) {
+			return name
+		}
+	}
+	return ""
+}
+
 func mediaType(contentType string) string {
 	name, _, _ := strings.Cut(contentType, ";")
 	return strings.ToLower(strings.TrimSpace(name))

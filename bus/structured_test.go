@@ -78,3 +78,14 @@ func TestBrokenStructuredEventIsDeadLetteredIntact(t *testing.T) {
 		s.wantDead(`{"data":"a1"}/1/the structured CloudEvent has no specversion`)
 	})
 }
+
+func TestAStructuredEventIsRecognisedInAnySpellingOfItsHeader(t *testing.T) {
+	wire := transports.Message{
+		Headers: map[string]string{"Content-Type": "application/cloudevents+json"},
+		Body:    []byte(`{"specversion":"1.0","id":"e-1","source":"/s","type":"t","schemaversion":2,"data":{"n":1}}`),
+	}
+	m, err := bus.Unpack(wire)
+	if err != nil || m.Type != "t" || m.SchemaVersion != 2 || string(m.Data) != `{"n":1}` || len(m.Headers) != 0 {
+		t.Errorf("got %+v with data %s, %v", m.Meta, m.Data, err)
+	}
+}

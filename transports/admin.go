@@ -98,7 +98,8 @@ type DeadLetterWalker interface {
 	// WalkDeadLetters visits those present when it starts, oldest first, and
 	// does with each as visit says. If visit fails, the actions before that are
 	// completed and its error is returned. A walk that is killed loses nothing,
-	// though it may leave a redriven letter in the list.
+	// though it may leave a redriven letter in the list. It passes over the letters
+	// whose [HeaderDeadOwner] is another group or queue.
 	WalkDeadLetters(ctx context.Context, sub Subscription, visit func(Message) (DeadLetterAction, error)) error
 }
 

@@ -57,6 +57,10 @@ const (
 	HeaderDeadSubscription = HeaderDeadPrefix + "subscription"
 	HeaderDeadPartition    = HeaderDeadPrefix + "partition"
 	HeaderDeadPosition     = HeaderDeadPrefix + "position"
+
+	// HeaderDeadOwner is added by a transport on which subscriptions can share a
+	// name. It holds the group or the queue that gave up on the message.
+	HeaderDeadOwner = HeaderDeadPrefix + "owner"
 )
 
 // Headers of a public event. The bus writes CloudEvents attributes as Kafka

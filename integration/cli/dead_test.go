@@ -141,17 +141,22 @@ func kafkaSite(t *testing.T) site {
 	return newSite(t, testenv.Broker{Name: "kafka", URL: testenv.Kafka(t), Log: true})
 }
 
-// Both groups would handle the copy, and the first to do so would erase it before
-// the one that gave up on it has read it.
-func TestARedriveIsRefusedWhileTwoGroupsShareTheName(t *testing.T) {
+func TestGroupsThatShareANameKeepTheirLettersApart(t *testing.T) {
 	s := kafkaSite(t)
-	for _, group := range []string{"east", "west"} {
-		layout := fmt.Sprintf("topics: {%[1]s: {subscriptions: {billing: {group_id: %[1]s-%s}}}}", s.topic, group)
+	east, west := s.topic+"-east", s.topic+"-west"
+	for _, group := range []string{east, west} {
+		layout := fmt.Sprintf("topics: {%s: {subscriptions: {billing: {group_id: %s}}}}", s.topic, group)
 		s.ok("declare", "--config", writeFile(t, "lanebus.yaml", layout))
+		sub := transports.Subscription{Topic: s.topic, Name: "billing", GroupID: group}
+		must(t, s.openBus().Transport().DeadLetter(t.Context(), sub, transports.Message{Topic: sub.DeadLetters(), ID: group}))
 	}
-	s.bury("a")
-	s.fails(s.topic+"-west", s.dead("redrive", "--yes", "--group", s.topic+"-east")...)
-	equal(t, s.deadIDs(), []string{"a"})
+	_, stderr := s.expect(0, s.lanebus(s.dead("purge", "--yes")...))
+	if !strings.Contains(stderr, "another group") || !strings.Contains(stderr, west) {
+		t.Errorf("with no group named it said %q", stderr)
+	}
+	stdout, _ := s.expect(0, s.lanebus(s.dead("redrive", "--yes", "--group", east)...))
+	equal(t, stdout, "1 dead letter redriven.\n")
+	equal(t, s.deadIDs("--group", west), []string{west})
 }
 
 // oldestLetter returns the first body that another client can read in billing's dead letters.

@@ -3,11 +3,16 @@ package kafka_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"hash/crc32"
 	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/transports"
 )
@@ -198,6 +203,46 @@ func TestRedriveReachesOnlyItsOwnSubscription(t *testing.T) {
 	if got := values(r.records(r.topic.Name, atLeast(2))); !slices.Equal(got, []string{"a", "last"}) {
 		t.Errorf("the topic holds %q", got)
 	}
+}
+
+func TestRedriveWaitsForItsOwnGroupWhateverOthersOfThatNameDo(t *testing.T) {
+	r := shared(t, 1)
+	own, west := r.sub, r.sub
+	west.GroupID = r.topic.Name + "-west"
+	for _, r.sub = range []transports.Subscription{west, own} {
+		r.declare()
+		r.must(r.transport.DeadLetter(r.Context(), r.sub, r.messages(r.sub.Group())[0]))
+	}
+	// The name is a stored format: another would strand the redrives that wait.
+	r.awaitTopic(fmt.Sprintf("sub.%s.%08x.redrive", r.topic.Name, crc32.ChecksumIEEE([]byte(west.GroupID))), true)
+	for _, r.sub = range []transports.Subscription{west, own} {
+		r.wantListed(r.sub.Group())
+		r.walk(all(transports.Redrive))
+		r.wantListed()
+	}
+	first := r.join(joining{})
+	first.expect(own.Group())
+	r.awaitWaiting(0)
+	first.stop() // by now it has erased what it handled
+
+	r.sub = west
+	r.awaitWaiting(1)
+	second := r.join(joining{opts: bus.SubscribeOptions{GroupID: west.GroupID}})
+	second.expect(west.Group())
+	if headers := second.messages()[0].Headers; len(headers) > 0 {
+		t.Errorf("it came back with headers %q", headers)
+	}
+}
+
+func TestLetterWithNoOwnerIsNotRedrivenToAMistypedGroup(t *testing.T) {
+	r := shared(t, 1)
+	r.declare()
+	r.must(r.peer.ProduceSync(t.Context(), &kgo.Record{Topic: r.sub.DeadLetters(), Value: []byte("a"),
+		Headers: []kgo.RecordHeader{{Key: transports.HeaderID, Value: []byte("a")}}}).FirstErr())
+	mistyped := r.sub
+	mistyped.GroupID = "mistyped"
+	r.wantError(r.transport.WalkDeadLetters(t.Context(), mistyped, all(transports.Redrive)), transports.ErrNotFound, "mistyped")
+	r.wantListed("a")
 }
 
 func TestPurgeErasesALetterOnceTheOlderOnesHaveLeft(t *testing.T) {

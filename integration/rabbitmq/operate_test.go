@@ -131,6 +131,27 @@ func TestRedriveReachesOnlyItsSubscriptionInTheQueueOfItsKey(t *testing.T) {
 	}
 }
 
+func TestQueuesThatShareASubscriptionsNameKeepTheirLettersApart(t *testing.T) {
+	t.Parallel()
+	url := testenv.RabbitMQ(t)
+	transport, ch := connect(t, url, nil), rawChannel(t, url)
+	own := declared(t, transport, 1)
+	onQueue, wrong := own, own
+	onQueue.Queue, wrong.Queue = routedExchange(t, ch, nil), routedExchange(t, ch, nil)
+	letters := numbered(own.DeadLetters(), 2)
+	must(t, transport.DeadLetter(t.Context(), own, letters[0]))
+	must(t, transport.DeadLetter(t.Context(), onQueue, letters[1]))
+
+	must(t, transport.WalkDeadLetters(t.Context(), wrong, always(transports.Redrive)))
+	wantIDs(t, list(t, transport, own), letters[:1])
+	must(t, transport.WalkDeadLetters(t.Context(), own, always(transports.Purge)))
+	wantIDs(t, list(t, transport, onQueue), letters[1:])
+	must(t, transport.WalkDeadLetters(t.Context(), onQueue, always(transports.Redrive)))
+	awaitWaiting(t, transport, onQueue, 1)
+	awaitWaiting(t, transport, wrong, 0)
+	awaitWaiting(t, transport, own, 0)
+}
+
 func TestLetterStaysWhenItsRedriveIsRefused(t *testing.T) {
 	t.Parallel()
 	url := testenv.RabbitMQ(t)

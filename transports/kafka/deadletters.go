@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/IBM/sarama"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/internal/letters"
 )
 
 // A walk applies its actions once it has gathered this many, or these many bytes.
@@ -17,8 +17,6 @@ const (
 	walkBatchLetters = 500
 	walkBatchBytes   = 4 << 20
 )
-
-const groupSearchTimeout = 10 * time.Second
 
 // WalkDeadLetters implements [transports.DeadLetterWalker].
 //
@@ -38,8 +36,10 @@ func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscrip
 	if err != nil {
 		return ours(err)
 	}
+	sorter := letters.Sorter{Owner: sub.Group()}
+	defer sorter.Warn(t.opts.Logger, "kafka: dead letters of another group were left out; name that group to reach them")
 	for _, at := range layouts[0].partitions() {
-		w := &walk{t: t, sub: sub, at: at, visit: visit}
+		w := &walk{t: t, sub: sub, at: at, visit: sorter.Only(visit)}
 		if err := w.run(ctx, oldest[at], ends[at]); err != nil {
 			return err
 		}
@@ -60,12 +60,12 @@ type walk struct {
 	letters int
 	bytes   int
 
-	changed  bool
-	alone    bool  // no second group reads the redrives
-	keeps    bool  // some letter stays in the list
-	trapped  int   // letters purged behind one that stays
-	erasable int64 // every letter below it has left the list, or is leaving
-	overdue  bool  // one of those had left before this walk
+	changed   bool
+	hasReader bool  // the redrive topic exists
+	keeps     bool  // some letter stays in the list
+	trapped   int   // letters purged behind one that stays
+	erasable  int64 // every letter below it has left the list, or is leaving
+	overdue   bool  // one of those had left before this walk
 }
 
 func (w *walk) run(ctx context.Context, from, to int64) error {
@@ -129,7 +129,7 @@ func (w *walk) decide(ctx context.Context, r stored) error {
 	}
 	switch action {
 	case transports.Redrive:
-		if err := w.checkAlone(ctx); err != nil {
+		if err := w.checkReader(ctx); err != nil {
 			return err
 		}
 		w.revived = append(w.revived, transports.Revive(w.sub, letter))
@@ -147,27 +147,16 @@ func (w *walk) decide(ctx context.Context, r stored) error {
 	return nil
 }
 
-// checkAlone refuses a redrive that two groups would read, as they do if they share
-// a subscription's name. Both would handle the copy, and the first to do so could
-// erase it before the one that gave up on it has read it.
-func (w *walk) checkAlone(ctx context.Context) error {
-	if w.alone {
+// checkReader refuses a redrive for a group that was never declared, whose copies
+// nobody would read.
+func (w *walk) checkReader(ctx context.Context) error {
+	if w.hasReader {
 		return nil
 	}
-	// The search needs every broker, and a redrive must work with one down.
-	search, cancel := context.WithTimeout(ctx, groupSearchTimeout)
-	defer cancel()
-	groups, err := w.t.Groups(search, redriveTopic(w.sub))
-	switch {
-	case len(groups) > 1:
-		return fmt.Errorf("kafka: a redrive would reach each of the groups %q, which share the name %q; "+
-			"give each a name of its own, and delete the groups that are out of use: %w", groups, w.sub.Name, errors.ErrUnsupported)
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case err != nil && !errors.Is(err, transports.ErrNotFound):
-		w.t.opts.Logger.Warn("kafka: redriving without knowing whether a second group shares the subscription's name", "error", err)
+	if _, err := w.t.cluster.existing(ctx, redriveTopic(w.sub)); err != nil {
+		return fmt.Errorf("kafka: redrive to group %q: %w", w.sub.Group(), err)
 	}
-	w.alone = true
+	w.hasReader = true
 	return nil
 }
 

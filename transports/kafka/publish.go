@@ -10,6 +10,7 @@ import (
 
 	"github.com/lanebus/lanebus/internal/keyhash"
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/internal/letters"
 )
 
 // layoutMaxAge is how long a publisher goes without looking for new partitions.
@@ -24,7 +25,7 @@ func (t *Transport) Publish(ctx context.Context, msgs []transports.Message) erro
 
 // DeadLetter implements [transports.Transport].
 func (t *Transport) DeadLetter(ctx context.Context, sub transports.Subscription, msg transports.Message) error {
-	return t.publish(ctx, []transports.Message{msg}, new(deadLetterSpec(sub)))
+	return t.publish(ctx, []transports.Message{letters.Sign(msg, sub.Group())}, new(deadLetterSpec(sub)))
 }
 
 // publish sends each message to its own topic, or all to the first partition of side.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"strconv"
@@ -50,8 +51,14 @@ func sideSpec(name string, sub transports.Subscription) topicSpec {
 	return topicSpec{name: name, source: sub.Topic, config: transports.TopicConfig{Partitions: 1, Retention: transports.KeepForever}}
 }
 
+// redriveTopic has one reader, which may therefore erase what it has handled. Groups
+// can share a subscription's name, and a GroupID may be too long or odd for a topic.
 func redriveTopic(sub transports.Subscription) string {
-	return sub.Name + "." + sub.Topic + transports.RedriveSuffix
+	name := sub.Name + "." + sub.Topic
+	if sub.Group() != name {
+		name += fmt.Sprintf(".%08x", crc32.ChecksumIEEE([]byte(sub.Group())))
+	}
+	return name + transports.RedriveSuffix
 }
 
 func isSideTopic(name string) bool {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/internal/letters"
 )
 
 // Idle waits until every subscription has finished every message.
@@ -151,12 +152,13 @@ func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscrip
 		t.unlock()
 		return err
 	}
-	letters := slices.Clone(store.deadLetters)
+	listed := slices.Clone(store.deadLetters)
 	t.unlock()
 
+	visit = (&letters.Sorter{Owner: t.broker.groupName(sub)}).Only(visit)
 	actions := map[*record]transports.DeadLetterAction{}
 	defer t.applyActions(sub, g, store, actions)
-	for _, letter := range letters {
+	for _, letter := range listed {
 		if err := ctx.Err(); err != nil {
 			return err
 		}

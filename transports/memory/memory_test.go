@@ -96,3 +96,25 @@ func TestOnlyANamedBrokerIsSharedAndOutlivesItsBuses(t *testing.T) {
 		t.Errorf("another mode gave %v, want ErrMismatch", err)
 	}
 }
+
+func TestGroupsThatShareANameKeepTheirLettersApart(t *testing.T) {
+	b, err := bus.Open(t.Context(), "memory://", nil)
+	must(t, err)
+	defer b.Close()
+	broker := b.Transport().(*memory.Transport)
+	subs := []transports.Subscription{{Topic: "t", Name: "sub"}, {Topic: "t", Name: "sub", GroupID: "west"}}
+	for _, sub := range subs {
+		must(t, broker.Declare(t.Context(), sub))
+		must(t, broker.DeadLetter(t.Context(), sub, transports.Message{ID: sub.Group()}))
+	}
+	for _, sub := range subs {
+		var purged []string
+		must(t, broker.WalkDeadLetters(t.Context(), sub, func(m transports.Message) (transports.DeadLetterAction, error) {
+			purged = append(purged, m.ID)
+			return transports.Purge, nil
+		}))
+		if !slices.Equal(purged, []string{sub.Group()}) {
+			t.Errorf("group %s purged %q", sub.Group(), purged)
+		}
+	}
+}

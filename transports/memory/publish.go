@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/internal/letters"
 )
 
 // Publish implements [transports.Transport].
@@ -65,7 +66,7 @@ func (t *Transport) DeadLetter(ctx context.Context, sub transports.Subscription,
 		return err
 	}
 	to.config.Retention = transports.KeepForever
-	r := newRecord(&msg, time.Now())
+	r := newRecord(new(letters.Sign(msg, t.broker.groupName(sub))), time.Now())
 	to.deadLetters = append(to.deadLetters, r)
 	to.append(r, transports.Murmur2)
 	t.broker.notifyWaiters()

@@ -1,15 +1,18 @@
 package rabbitmq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/internal/letters"
 )
 
 // DeadLetter implements [transports.Transport]. Headers that do not fit the
 // broker's frame are shortened or dropped, and counted in lanebus-dead-headers-cut.
 func (t *Transport) DeadLetter(ctx context.Context, sub transports.Subscription, msg transports.Message) error {
+	msg = letters.Sign(msg, ownerOf(sub))
 	// A missing queue would go unnoticed if anything else were bound to the exchange.
 	err := t.checkDeadLetters(ctx, sub, (*session).find)
 	if err == nil {
@@ -23,6 +26,9 @@ func (t *Transport) DeadLetter(ctx context.Context, sub transports.Subscription,
 	}
 	return t.sendDeadLetter(ctx, sub, msg)
 }
+
+// ownerOf tells apart subscriptions of one name that consume different queues.
+func ownerOf(sub transports.Subscription) string { return cmp.Or(sub.Queue, sub.Name+"."+sub.Topic) }
 
 func (t *Transport) checkDeadLetters(ctx context.Context, sub transports.Subscription, check func(*session, topology) error) error {
 	_, err := askControl(ctx, t, func(s *session) (struct{}, error) { return struct{}{}, check(s, deadLetterTopology(sub)) })

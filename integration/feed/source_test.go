@@ -229,9 +229,10 @@ func TestFeedGoesOnInAnotherClusterAfterDumpAndRestore(t *testing.T) {
 func TestTableThatCouldLoseEventsIsRefused(t *testing.T) {
 	refusals := map[dbtest.Driver]map[string]string{
 		dbtest.Pgx: {
-			"position bigint PRIMARY KEY":                             "has no sequence",
-			"position bigint GENERATED ALWAYS AS IDENTITY (CACHE 20)": "CACHE 20",
-			"position bigint GENERATED ALWAYS AS IDENTITY (CYCLE)":    "cycles",
+			"position bigint PRIMARY KEY":                               "has no sequence",
+			"position bigint GENERATED ALWAYS AS IDENTITY (CACHE 20)":   "CACHE 20",
+			"position bigint GENERATED ALWAYS AS IDENTITY (CYCLE)":      "cycles",
+			"position bigint GENERATED ALWAYS AS IDENTITY (MINVALUE 0)": "MINVALUE 0",
 			"id bigserial": "position",
 		},
 		dbtest.SQLite: {

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/eventsource"
 	"github.com/lanebus/lanebus/outbox/feed/internal/checkpoints"
 )
 
@@ -84,6 +85,11 @@ type Options struct {
 	// StartAfter is where a new feed begins. 0 means the first event.
 	StartAfter int64
 
+	// Source is the CloudEvents source of a publisher's events that have none. A
+	// feed stores the one that it first uses, and only [Feed.Reset] with this field
+	// set can change it later. Empty means the bus's.
+	Source string
+
 	// BatchSize is the most events read at once. Each segment holds up to two
 	// batches in memory. 0 means 1,000.
 	BatchSize int
@@ -98,7 +104,7 @@ type Options struct {
 
 func (o *Options) resolve() (Options, error) {
 	r := *cmp.Or(o, &Options{})
-	var faults []error
+	faults := []error{eventsource.Check(r.Source)}
 	refuse := func(bad bool, field string, value any, want string) {
 		if bad {
 			faults = append(faults, fmt.Errorf("field %s is %v, want %s", field, value, want))
@@ -172,7 +178,11 @@ func (f *Feed[Tx]) Reset(ctx context.Context, after int64, prepare func(context.
 	}
 	_, err := database.Persist(ctx, func() (struct{}, error) {
 		return struct{}{}, f.store.InTx(ctx, func(tx database.Tx) error {
-			if err := f.store.Reset(ctx, tx, f.name, f.opts.Segments, after); err != nil || prepare == nil {
+			err := f.store.Reset(ctx, tx, f.name, f.opts.Segments, after)
+			if err == nil && f.opts.Source != "" {
+				err = f.store.ReplaceSource(ctx, tx, f.name, f.opts.Source)
+			}
+			if err != nil || prepare == nil {
 				return err
 			}
 			return prepare(ctx, f.native(tx))

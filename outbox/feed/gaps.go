@@ -82,7 +82,7 @@ func (t *eventTable) survey(ctx context.Context, after int64, limit int) (unbrok
 
 // appendersQuery finds the sequence anew each time, since a restore renumbers it.
 const appendersQuery = `
-	SELECT s.seqcache, s.seqincrement > 0 AND NOT s.seqcycle, pg_is_in_recovery(), coalesce((
+	SELECT s.seqcache, s.seqmin, s.seqincrement > 0 AND NOT s.seqcycle, pg_is_in_recovery(), coalesce((
 		SELECT string_agg(coalesce(l.pid || '@', '` + preparedPrefix + `') || l.virtualtransaction, ' ') FROM pg_locks l
 		WHERE l.locktype = 'relation' AND l.relation = s.seqrelid AND l.mode = 'RowExclusiveLock'
 			AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())), '')
@@ -99,11 +99,11 @@ const appendersQuery = `
 // the table is one for which that would prove nothing.
 func (t *eventTable) appenders(ctx context.Context) ([]string, error) {
 	var (
-		cache           int64
+		cache, least    int64
 		rising, standby bool
 		names           string
 	)
-	err := t.get(ctx, []any{&cache, &rising, &standby, &names}, appendersQuery, t.name, t.column)
+	err := t.get(ctx, []any{&cache, &least, &rising, &standby, &names}, appendersQuery, t.name, t.column)
 	switch {
 	case errors.Is(err, database.ErrNoRows):
 		return nil, fmt.Errorf("column %q has no sequence, want an identity or serial column", t.column)
@@ -113,6 +113,8 @@ func (t *eventTable) appenders(ctx context.Context) ([]string, error) {
 		return nil, fmt.Errorf("the sequence of column %q has CACHE %d, want 1: cached values are used out of order", t.column, cache)
 	case !rising:
 		return nil, fmt.Errorf("the sequence of column %q falls or cycles, want one that only rises", t.column)
+	case least < 1:
+		return nil, fmt.Errorf("the sequence of column %q has MINVALUE %d, want 1 or more: a feed reads only positions above 0", t.column, least)
 	case standby:
 		return nil, errors.New("the server is a standby, which cannot see the primary's open transactions")
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/outbox/internal/waves"
 	"github.com/lanebus/lanebus/transports"
 )
@@ -53,6 +54,9 @@ type publisher[E any] struct {
 	to          bus.Publisher
 	translation func(context.Context, bus.Publisher, Event[E]) error
 
+	source     *string // nil leaves it to the publisher
+	sourceRead bool
+
 	// confirmed has the messages that the broker stored beyond the checkpoint,
 	// so that retrying one message does not repeat the rest of its batch.
 	confirmed map[origin]bool
@@ -66,24 +70,47 @@ type origin struct {
 
 func (p *publisher[E]) publish(ctx context.Context, events []Event[E]) error {
 	msgs, origins, translated, fault := p.translate(ctx, events)
+	if err := p.giveSource(ctx, msgs); err != nil {
+		return err
+	}
 	results := waves.Send(ctx, p.send, msgs, nil)
+	eventOf := func(msg int) int {
+		return slices.IndexFunc(events, func(e Event[E]) bool { return e.Position == origins[msg].position })
+	}
 
 	failed := slices.IndexFunc(results, func(r transports.Result) bool { return r.Err != nil })
+	invalid := slices.IndexFunc(results, func(r transports.Result) bool { return errors.Is(r.Err, transports.ErrInvalid) })
 	if failed >= 0 {
-		at := origins[failed].position
-		fault = fmt.Errorf("publish the event at position %d to %q: %w", at, msgs[failed].Topic, results[failed].Err)
-		translated = slices.IndexFunc(events, func(e Event[E]) bool { return e.Position == at })
+		translated = eventOf(failed)
+		if invalid >= 0 && eventOf(invalid) > translated {
+			// An invalid message can get its whole batch refused, every time.
+			p.remember(origins, results)
+			return p.publish(ctx, events[:eventOf(invalid)])
+		}
+		failed = max(failed, invalid)
+		fault = fmt.Errorf("publish the event at position %d to %q: %w", origins[failed].position, msgs[failed].Topic, results[failed].Err)
 	}
 	if translated > 0 {
-		to := events[translated-1].Position
-		if err := p.store.Advance(ctx, p.store.DB, p.hold, to); err != nil {
+		if err := p.advance(ctx, events[translated-1].Position); err != nil {
 			fault = fmt.Errorf("move the checkpoint: %w", err)
-		} else {
-			p.hold.Position = to
 		}
 	}
 	p.remember(origins, results)
 	return fault
+}
+
+// advance records what was confirmed even if the batch was cut short.
+func (p *publisher[E]) advance(ctx context.Context, to int64) error {
+	if ctx.Err() != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = database.RollbackContext(ctx)
+		defer cancel()
+	}
+	err := p.store.Advance(ctx, p.store.DB, p.hold, to)
+	if err == nil {
+		p.hold.Position = to
+	}
+	return err
 }
 
 // translate returns the messages, still unconfirmed, of the first n events.

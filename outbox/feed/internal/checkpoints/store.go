@@ -55,6 +55,7 @@ func Open[Tx any](ctx context.Context, db database.DB, native func(database.Tx) 
 		return nil, err
 	}
 	fill := strings.NewReplacer("{segments}", schema.Table.String(), "{runners}", schema.Table.With("_runners").String(),
+		"{sources}", schema.Table.With("_sources").String(),
 		"{now}", d.Now(), "{unless locked}", d.Pick("FOR UPDATE SKIP LOCKED", "")).Replace
 	return &Handle[Tx]{&Store{DB: db, Log: cmp.Or(opts.Logger, slog.Default()), gate: writegate.For(d), fill: fill}, native}, nil
 }
@@ -88,6 +89,11 @@ func schemaOf(d database.Dialect, opts *Options) (database.Schema, error) {
 	joined_at   bigint NOT NULL,
 	alive_until bigint NOT NULL,
 	PRIMARY KEY (feed, runner)
+)`,
+	}, {
+		`CREATE TABLE IF NOT EXISTS ` + table.With("_sources").String() + ` (
+	feed   text PRIMARY KEY,
+	source text NOT NULL
 )`,
 	}}}, err
 }

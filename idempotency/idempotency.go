@@ -15,11 +15,16 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/internal/database"
 )
 
 // Header carries a message's idempotency key, in any letter case. Without it
 // the key is the message's ID.
 const Header = "Idempotency-Key"
+
+// ErrNoSchema says that an inbox's table is missing or out of date, and that
+// its SkipMigration option forbids creating it.
+var ErrNoSchema = database.ErrNoSchema
 
 const (
 	defaultLease = 30 * time.Second

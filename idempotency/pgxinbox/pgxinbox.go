@@ -25,7 +25,8 @@ type Options struct {
 	// later may run again. 0 means 7 days.
 	Retention time.Duration
 
-	// SkipMigration says that you run [Schema] yourself. [New] then only checks it.
+	// SkipMigration says that you run [Schema] yourself. [New] then only
+	// checks it, and fails with [idempotency.ErrNoSchema].
 	SkipMigration bool
 
 	// Logger hears when old marks cannot be deleted. Nil means [slog.Default].
@@ -34,11 +35,8 @@ type Options struct {
 
 // Inbox is the store of [idempotency.Transactional] and [idempotency.Middleware].
 // It is safe for concurrent use, and has nothing to run or to close: old marks
-// are deleted as new ones are written. Expire deletes them all at once, for a
-// service that has fallen idle.
-type Inbox struct{ *store }
-
-type store = marks.Store
+// are deleted as new ones are written.
+type Inbox struct{ store *marks.Store }
 
 // New creates or migrates the table, safely from many processes at once.
 func New(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*Inbox, error) {
@@ -67,3 +65,24 @@ func (in *Inbox) Once(ctx context.Context, key idempotency.Key, work func(pgx.Tx
 	rollback := func(ctx context.Context, tx database.Tx) error { return pgxdb.Tx(tx).Rollback(ctx) }
 	return in.store.Once(ctx, key, rollback, func(tx database.Tx) error { return work(pgxdb.Tx(tx)) })
 }
+
+// Acquire implements [idempotency.ClaimStore].
+func (in *Inbox) Acquire(ctx context.Context, c idempotency.Claim) (done bool, err error) {
+	return in.store.Acquire(ctx, c)
+}
+
+// Renew implements [idempotency.ClaimStore].
+func (in *Inbox) Renew(ctx context.Context, c idempotency.Claim) error { return in.store.Renew(ctx, c) }
+
+// Complete implements [idempotency.ClaimStore].
+func (in *Inbox) Complete(ctx context.Context, c idempotency.Claim) error {
+	return in.store.Complete(ctx, c)
+}
+
+// Release implements [idempotency.ClaimStore].
+func (in *Inbox) Release(ctx context.Context, c idempotency.Claim) error {
+	return in.store.Release(ctx, c)
+}
+
+// Expire deletes every expired mark and returns how many, for a service that has fallen idle.
+func (in *Inbox) Expire(ctx context.Context) (int64, error) { return in.store.Expire(ctx) }

@@ -23,7 +23,8 @@ type Options struct {
 	// later may run again. 0 means 7 days.
 	Retention time.Duration
 
-	// SkipMigration says that you run [Schema] yourself. [New] then only checks it.
+	// SkipMigration says that you run [Schema] yourself. [New] then only
+	// checks it, and fails with [idempotency.ErrNoSchema].
 	SkipMigration bool
 
 	// Logger hears when old marks cannot be deleted. Nil means [slog.Default].
@@ -32,11 +33,8 @@ type Options struct {
 
 // Inbox is the store of [idempotency.Transactional] and [idempotency.Middleware].
 // It is safe for concurrent use, and has nothing to run or to close: old marks
-// are deleted as new ones are written. Expire deletes them all at once, for a
-// service that has fallen idle.
-type Inbox struct{ *store }
-
-type store = marks.Store
+// are deleted as new ones are written.
+type Inbox struct{ store *marks.Store }
 
 // New asks db which database it is, and creates or migrates the table, safely
 // from many processes at once.
@@ -71,3 +69,24 @@ func (in *Inbox) Once(ctx context.Context, key idempotency.Key, work func(*sql.T
 	rollback := func(_ context.Context, tx database.Tx) error { return database.SQLTx(tx).Rollback() }
 	return in.store.Once(ctx, key, rollback, func(tx database.Tx) error { return work(database.SQLTx(tx)) })
 }
+
+// Acquire implements [idempotency.ClaimStore].
+func (in *Inbox) Acquire(ctx context.Context, c idempotency.Claim) (done bool, err error) {
+	return in.store.Acquire(ctx, c)
+}
+
+// Renew implements [idempotency.ClaimStore].
+func (in *Inbox) Renew(ctx context.Context, c idempotency.Claim) error { return in.store.Renew(ctx, c) }
+
+// Complete implements [idempotency.ClaimStore].
+func (in *Inbox) Complete(ctx context.Context, c idempotency.Claim) error {
+	return in.store.Complete(ctx, c)
+}
+
+// Release implements [idempotency.ClaimStore].
+func (in *Inbox) Release(ctx context.Context, c idempotency.Claim) error {
+	return in.store.Release(ctx, c)
+}
+
+// Expire deletes every expired mark and returns how many, for a service that has fallen idle.
+func (in *Inbox) Expire(ctx context.Context) (int64, error) { return in.store.Expire(ctx) }

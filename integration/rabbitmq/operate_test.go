@@ -84,11 +84,13 @@ func TestListingNeitherLosesNorReordersNorWearsOutLetters(t *testing.T) {
 		network.Refuse() // as if the process were killed
 		return transports.Redrive, nil
 	})
-	var listers sync.WaitGroup
-	for range 4 {
-		listers.Go(func() { wantIDs(t, list(t, transport, sub), letters) })
+	for range 3 { // it takes three that start at once to split the letters
+		var listers sync.WaitGroup
+		for range 6 {
+			listers.Go(func() { wantIDs(t, list(t, transport, sub), letters) })
+		}
+		listers.Wait()
 	}
-	listers.Wait()
 }
 
 func TestRedriveReachesOnlyItsSubscriptionInTheQueueOfItsKey(t *testing.T) {

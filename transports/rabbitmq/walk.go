@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
 	"sync"
 	"time"
@@ -132,7 +133,9 @@ func (w *walk) consume() (err error) {
 	}
 	w.consumers++
 	w.credit = maxPrefetch
-	w.letters, err = w.ch.Consume(w.sub.DeadLetters(), consumerTag+strconv.Itoa(w.consumers), false, false, false, false, nil)
+	// Walks that collide must not rank equal, or the broker would deal the letters out among them.
+	args := amqp.Table{priorityArg: rand.Int32()} //nolint:gosec // no secret
+	w.letters, err = w.ch.Consume(w.sub.DeadLetters(), consumerTag+strconv.Itoa(w.consumers), false, false, false, false, args)
 	return err
 }
 

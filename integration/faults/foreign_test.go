@@ -2,6 +2,7 @@ package faults_test
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 	"slices"
 	"testing"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/idempotency"
 	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/integration/internal/servers"
 	"github.com/lanebus/lanebus/transports"
@@ -75,6 +77,19 @@ func TestForeignGarbageIsDeadLetteredOnceAndNeverAZeroValue(t *testing.T) {
 		if got := s.deadBodies(); !slices.Equal(got, want) {
 			s.Errorf("the dead letters are %q, want %q", got, want)
 		}
+	})
+}
+
+func TestForeignMessagesWithNoIDAreAllHandledBehindTheIdempotencyMiddleware(t *testing.T) {
+	onEachBroker(t, 1, func(s *stage) {
+		var bodies [][]byte
+		for _, id := range keys(100) {
+			bodies = append(bodies, fmt.Appendf(nil, `{"id":%q}`, id))
+			s.check.Sent(message{ID: id})
+		}
+		s.sendBare(bodies...)
+		s.join(s.broker.URL, accept, &bus.SubscribeOptions{Middleware: []handler.Middleware{idempotency.Middleware(new(idempotency.Memory), nil)}})
+		s.verify(checker.Rules{Clean: true})
 	})
 }
 

@@ -73,29 +73,36 @@ func TestAFrozenRelayLosesItsShareAndSendsNothingStale(t *testing.T) {
 	equal(t, "the wave after the thaw", got(waves.ReadString('\n'))(t), "new\n")
 }
 
+// endRelayInMidBatch starts a relay, and ends its sessions between a confirm and
+// its delete, while the relay of s waits. link refuses it until it is healed.
+func endRelayInMidBatch(t *testing.T, p place, opts outbox.Options, s *service, to bus.Publisher) (victim *service, link *proxy.Proxy) {
+	link = proxy.New(t, p.url)
+	victim, held := place{p.driver, link.URL}.with(t, "application_name", "victim").open(t, opts), newGate(to)
+	victim.relay(held)
+	receive(t, held.entered)
+
+	// The victim's delete is ended while it waits for these locks.
+	locks := s.begin()
+	got(locks.Exec(t.Context(), "SELECT FROM lanebus_outbox FOR UPDATE"))(t)
+	held.open()
+	const backends = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'victim'"
+	s.await("the delete", func(outbox.Status) bool {
+		return s.number("SELECT count(*) "+backends+" AND wait_event_type = 'Lock'") > 0
+	})
+	s.relay(to)
+	link.Refuse()
+	s.exec("SELECT pg_terminate_backend(pid, 60000) " + backends)
+	locks.Rollback(t.Context())
+	return victim, link
+}
+
 func TestEndingARelaysBackendInMidBatchLosesNothing(t *testing.T) {
 	each(t, postgres, func(t *testing.T, p place) {
 		const batch = 10
 		opts, broker := outbox.Options{BatchSize: batch, Lease: 2 * time.Second}, newSink(t)
-		link := proxy.New(t, p.url)
-		victim, s, held := place{p.driver, link.URL}.with(t, "application_name", "victim").open(t, opts), p.open(t, opts), newGate(broker)
+		s := p.open(t, opts)
 		s.commit(notes("t", 10, 50)...)
-		victim.relay(held)
-		receive(t, held.entered)
-
-		// The victim's delete is ended while it waits for these locks.
-		locks := s.begin()
-		got(locks.Exec(t.Context(), "SELECT FROM lanebus_outbox FOR UPDATE"))(t)
-		held.open()
-		const backends = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'victim'"
-		s.await("the delete", func(outbox.Status) bool {
-			return s.number("SELECT count(*) "+backends+" AND wait_event_type = 'Lock'") > 0
-		})
-		s.relay(broker)
-		link.Refuse()
-		s.exec("SELECT pg_terminate_backend(pid, 60000) " + backends)
-		locks.Rollback(t.Context())
-
+		victim, link := endRelayInMidBatch(t, p, opts, s, broker)
 		s.awaitPending(0)
 		broker.judge(500, 9*batch)
 		victim.awaitLog("cannot use the database")

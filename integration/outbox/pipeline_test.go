@@ -14,11 +14,11 @@ import (
 	"github.com/lanebus/lanebus/idempotency"
 	"github.com/lanebus/lanebus/idempotency/sqlinbox"
 	"github.com/lanebus/lanebus/integration/internal/checker"
+	"github.com/lanebus/lanebus/integration/internal/proxy"
 	"github.com/lanebus/lanebus/integration/internal/servers"
 	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/outbox"
-	"github.com/lanebus/lanebus/transports"
 	_ "github.com/lanebus/lanebus/transports/all"
 )
 
@@ -182,27 +182,25 @@ func TestEverythingWorksBehindPgBouncer(t *testing.T) {
 }
 
 func TestSQLiteWritersGoOnWhileTheBrokerIsFrozen(t *testing.T) {
-	for _, connections := range []int{1, 12} {
-		t.Run(fmt.Sprint("a pool of ", connections), func(t *testing.T) {
-			s, flow := newPlace(t, sqlite).open(t, outbox.Options{}), newPipeline(t, "memory://")
-			s.raw.SetMaxOpenConns(connections)
-			flow.subscribeWithInbox(s)
-			var frozen sync.Mutex
-			s.relay(bus.PublisherFunc(func(ctx context.Context, msgs ...transports.Message) error {
-				frozen.Lock()
-				defer frozen.Unlock()
-				return flow.bus.Publish(ctx, msgs...)
-			}))
-			flow.write(s, 8, 1, 14)
-			s.awaitPending(0)
-			frozen.Lock()
-			flow.write(s, 8, 15, 28)
-			status, err := s.Status(t.Context())
-			frozen.Unlock()
-			equal(t, "pending behind the frozen broker", got(status, err)(t).Pending, 8*12)
-			flow.write(s, 8, 29, 42)
-			flow.verifyEffects(s)
-			equal(t, "the log", s.log.String(), "")
-		})
-	}
+	testenv.EachBroker(t, func(t *testing.T, broker testenv.Broker) {
+		for _, connections := range []int{1, 12} {
+			t.Run(fmt.Sprint("a pool of ", connections), func(t *testing.T) {
+				link := proxy.New(t, broker.URL)
+				s, flow := newPlace(t, sqlite).open(t, outbox.Options{}), newPipeline(t, broker.URL)
+				s.raw.SetMaxOpenConns(connections)
+				flow.subscribeWithInbox(s)
+				s.relay(openBus(t, link.URL))
+				flow.write(s, 8, 1, 14)
+				s.awaitPending(0)
+				link.BlackHole()
+				flow.write(s, 8, 15, 28)
+				status, err := s.Status(t.Context())
+				link.Heal()
+				equal(t, "pending behind the frozen broker", got(status, err)(t).Pending, 8*12)
+				flow.write(s, 8, 29, 42)
+				flow.verifyEffects(s)
+				equal(t, "the log", s.log.String(), "")
+			})
+		}
+	})
 }

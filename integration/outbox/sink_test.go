@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -125,13 +126,13 @@ func (s *sink) judge(n, maxRepeats int) {
 
 // gate holds each publish back until it is opened.
 type gate struct {
-	to      *sink
+	to      bus.Publisher
 	entered chan struct{}
 	opened  chan struct{}
 	open    func()
 }
 
-func newGate(to *sink) *gate {
+func newGate(to bus.Publisher) *gate {
 	g := &gate{to: to, entered: make(chan struct{}, 1), opened: make(chan struct{})}
 	g.open = sync.OnceFunc(func() { close(g.opened) })
 	return g

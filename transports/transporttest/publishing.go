@@ -78,6 +78,31 @@ func messagesArriveExactlyAsPublished(r *rig) {
 	}
 }
 
+func badMessageIsRefusedAndHarmsNoOther(r *rig) {
+	handled := r.newLedger()
+	b, _ := r.member(handled.accept, nil)
+	long := strings.Repeat("x", 300)
+	for mention, bad := range map[string]transports.Message{
+		"the key is 1200 bytes, the limit is 1024":        {Key: strings.Repeat(long, 4)},
+		"the ID is 300 bytes, the limit is 255":           {ID: long},
+		`the ID is "\x00"`:                                {ID: "\x00"},
+		`the ID is "\xff"`:                                {ID: "\xff"},
+		"a header name is 300 bytes, the limit is 240":    {Headers: map[string]string{long: ""}},
+		`a header name is "\x00"`:                         {Headers: map[string]string{"\x00": ""}},
+		`a header name is "\xff"`:                         {Headers: map[string]string{"\xff": ""}},
+		"the body is 1000001 bytes, the limit is 1000000": {Body: make([]byte, transports.MaxBodyBytes+1)},
+	} {
+		bad.Topic = r.topic.Name
+		// Were it stored, the ledger would have a note too many.
+		mate := transports.Message{Topic: r.topic.Name, Key: "k", Body: []byte(`{"key":"k","seq":0}`)}
+		if err := b.Publish(r.ctx, mate, bad); !errors.Is(err, bus.ErrInvalid) || !strings.Contains(err.Error(), mention) {
+			r.Errorf("got %v, want ErrInvalid and %q", err, mention)
+		}
+		r.send(b, "k")
+	}
+	handled.wantOnceInOrder()
+}
+
 func publishWithNoSubscription(r *rig) {
 	b := r.open()
 	heard := collect(r, b, r.topic, "sub", nil)

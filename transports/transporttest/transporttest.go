@@ -34,6 +34,7 @@ func Run(t *testing.T, broker Broker) {
 		run  func(*rig)
 	}{
 		{"MessagesArriveExactlyAsPublished", messagesArriveExactlyAsPublished},
+		{"BadMessageIsRefusedAndHarmsNoOther", badMessageIsRefusedAndHarmsNoOther},
 		{"PublishWithNoSubscription", publishWithNoSubscription},
 		{"PublishThatCannotStartIsRefused", publishThatCannotStartIsRefused},
 		{"PartitionMismatchIsAnError", partitionMismatchIsAnError},

@@ -67,7 +67,12 @@ type Listener interface {
 
 // InTx commits if work returns nil, and otherwise rolls back, in a panic too.
 func InTx(ctx context.Context, db DB, work func(Tx) error) error {
-	tx, err := db.Begin(ctx)
+	return InTxFrom(ctx, db.Begin, work)
+}
+
+// InTxFrom is [InTx] for a transaction that begins in another way.
+func InTxFrom(ctx context.Context, begin func(context.Context) (Tx, error), work func(Tx) error) error {
+	tx, err := begin(ctx)
 	if err != nil {
 		return err
 	}

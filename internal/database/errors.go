@@ -36,6 +36,16 @@ const (
 	sqliteCantOpen = 14
 )
 
+// FromServer reports whether err holds an answer of a database of that kind.
+func FromServer(d Dialect, err error) bool {
+	if d == SQLite {
+		_, ok := errors.AsType[sqliteError](err)
+		return ok
+	}
+	_, ok := errors.AsType[postgresError](err)
+	return ok
+}
+
 // IsDown reports whether err says that the database cannot be reached or cannot
 // take work now, so that nothing is wrong with the statement or its data. It
 // goes by the error alone, so any network error counts. The end of a context

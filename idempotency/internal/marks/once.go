@@ -2,7 +2,6 @@ package marks
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -81,7 +80,7 @@ func (s *Store) mark(ctx context.Context, tx database.Tx, key idempotency.Key) (
 // tell: it may hide its cause, or be a network error from somewhere else.
 func (s *Store) blame(ctx context.Context, err, ending error) error {
 	switch {
-	case s.fromServer(err) && (database.IsDown(err) || database.IsConflict(err)):
+	case database.FromServer(s.db.Dialect(), err) && (database.IsDown(err) || database.IsConflict(err)):
 	case ending == nil:
 		return err
 	case database.IsDown(ending) && ctx.Err() == nil && !cancelled(err):
@@ -91,26 +90,6 @@ func (s *Store) blame(ctx context.Context, err, ending error) error {
 		return err
 	}
 	return handler.Unavailable(err)
-}
-
-type (
-	postgresError interface {
-		error
-		SQLState() string
-	}
-	sqliteError interface {
-		error
-		Code() int
-	}
-)
-
-func (s *Store) fromServer(err error) bool {
-	if s.db.Dialect() == database.SQLite {
-		_, ok := errors.AsType[sqliteError](err)
-		return ok
-	}
-	_, ok := errors.AsType[postgresError](err)
-	return ok
 }
 
 // cancelled goes by the words, which survive a handler's %v.

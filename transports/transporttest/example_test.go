@@ -22,3 +22,16 @@ func TestMemoryLogConforms(t *testing.T) {
 		},
 	})
 }
+
+func ExampleRun() {
+	var t *testing.T // the test's own
+
+	url := "memory://" + rand.Text() + "?mode=queue"
+	transporttest.Run(t, transporttest.Broker{Open: func(t *testing.T) transports.Transport {
+		transport, err := transports.Open(t.Context(), url, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return transport
+	}})
+}

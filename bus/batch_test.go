@@ -250,3 +250,21 @@ func TestBatchErrorOfARearrangedBatchBlamesNoOtherMessage(t *testing.T) {
 		s.wantDead("a1/1/boom")
 	})
 }
+
+func TestHalvingABatchIsNotMistakenForAnIgnoredTimeout(t *testing.T) {
+	play(t, bus.Options{}, func(s *scene) {
+		s.handleBatches(8, bus.SubscribeOptions{Timeout: 5 * time.Second}, func(texts []string) error {
+			time.Sleep(3 * time.Second)
+			if slices.Contains(texts, "h") {
+				return handler.Permanent(errBoom)
+			}
+			return nil
+		})
+		s.send("a b c d e f g h")
+		for range 30 {
+			s.pass(time.Second)
+			s.wantHealth("")
+		}
+		s.wantDead("h/1/boom")
+	})
+}

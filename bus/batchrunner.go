@@ -234,6 +234,7 @@ func (a *batchAttempt[T]) call(seats []*seat[T]) (partial handler.BatchError, er
 			defer context.AfterFunc(owner, func() { cancel(context.Cause(owner)) })()
 		}
 	}
+	a.lanes.RestartClock(a.job)
 	timed, stop := a.withTimeout(ctx)
 	defer stop()
 

@@ -83,6 +83,17 @@ func (s *Scheduler) take(job *Job) bool {
 	return true
 }
 
+// RestartClock says that a running job begins another call of its handler,
+// which has the whole attempt timeout to itself.
+func (s *Scheduler) RestartClock(job *Job) {
+	now := time.Now()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, it := range job.Items {
+		it.lane.started = now
+	}
+}
+
 // batchDue reports whether a job should start now, and otherwise sets a timer
 // for when it should. A full window cannot add to the batch, so it never waits.
 func (s *Scheduler) batchDue() bool {

@@ -5,14 +5,12 @@ import (
 	"database/sql"
 	"fmt"
 	"log"
-	"strings"
 	"time"
 
 	_ "modernc.org/sqlite"
 
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/handler"
-	"github.com/lanebus/lanebus/outbox"
 	"github.com/lanebus/lanebus/outbox/sqloutbox"
 )
 
@@ -69,12 +67,4 @@ func ExampleOutbox_Status() {
 	// Output:
 	// 1 pending, 0 parked
 	// outbox: messages wait, and no relay is running
-}
-
-func ExampleSchema() {
-	script, err := outbox.Schema(outbox.Postgres, &outbox.Options{Table: "billing.outbox"})
-	check(err)
-	first, _, _ := strings.Cut(script, "\n")
-	fmt.Println(first)
-	// Output: CREATE TABLE IF NOT EXISTS "billing"."outbox_version" (version integer PRIMARY KEY);
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/internal/eventsource"
+	"github.com/lanebus/lanebus/outbox/internal/driver"
 	"github.com/lanebus/lanebus/outbox/internal/relay"
 	"github.com/lanebus/lanebus/outbox/internal/store"
 )
@@ -46,7 +47,7 @@ type Options struct {
 	Source string
 
 	// SkipMigration makes New check the tables and create nothing, for teams
-	// that run the exported SQL themselves and for tools that only look.
+	// that run the SQL of Schema themselves and for tools that only look.
 	SkipMigration bool
 
 	// Logger gets changes of state, never a key or a body. Nil means [slog.Default].
@@ -101,8 +102,11 @@ type Outbox struct {
 	wakes  sync.Map     // of this process's relays: chan struct{} to nothing
 }
 
-// New is for packages pgxoutbox and sqloutbox. Programs call their New.
-func New(ctx context.Context, db database.DB, opts *Options) (*Outbox, error) {
+func init() {
+	driver.Register(driver.Constructors[Options, Outbox, Tx]{Open: open, Schema: schema, Tx: newTx})
+}
+
+func open(ctx context.Context, db database.DB, opts *Options) (*Outbox, error) {
 	resolved, tables, err := opts.resolve(db.Dialect())
 	if err != nil {
 		return nil, err
@@ -118,22 +122,7 @@ func New(ctx context.Context, db database.DB, opts *Options) (*Outbox, error) {
 	return o, nil
 }
 
-// Dialect is a kind of database.
-type Dialect string
-
-// The supported databases.
-const (
-	Postgres Dialect = "postgres"
-	SQLite   Dialect = "sqlite"
-)
-
-// Schema returns the SQL that creates or updates the tables, for a migration
-// tool. It can be run twice. Of opts, only Table matters.
-func Schema(dialect Dialect, opts *Options) (string, error) {
-	d, err := database.ParseDialect(string(dialect))
-	if err != nil {
-		return "", failed("schema", err)
-	}
+func schema(d database.Dialect, opts *Options) (string, error) {
 	_, tables, err := opts.resolve(d)
 	if err != nil {
 		return "", err

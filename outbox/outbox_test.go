@@ -9,18 +9,19 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/lanebus/lanebus/outbox"
+	"github.com/lanebus/lanebus/outbox/sqloutbox"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestBadOptionsAreAllNamed(t *testing.T) {
-	_, err := outbox.Schema(outbox.Postgres, &outbox.Options{Table: "a; drop", BatchSize: -1, Lease: time.Millisecond, PollInterval: -1})
+	_, err := sqloutbox.Schema("postgres", &outbox.Options{Table: "a; drop", BatchSize: -1, Lease: time.Millisecond, PollInterval: -1})
 	for _, words := range []string{"table name", "BatchSize", "Lease", "PollInterval"} {
 		if !strings.Contains(fmt.Sprint(err), words) {
 			t.Errorf("the error %v does not name %s", err, words)
 		}
 	}
-	if _, err := outbox.Schema("mysql", nil); !strings.Contains(fmt.Sprint(err), "mysql") {
+	if _, err := sqloutbox.Schema("mysql", nil); !strings.Contains(fmt.Sprint(err), "mysql") {
 		t.Errorf("an unknown dialect gave %v", err)
 	}
 }

@@ -18,8 +18,8 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-// MaxBatchBytes bounds the messages of one call to publish, which make one statement.
-const MaxBatchBytes = 256 << 20
+// maxBatchBytes bounds the messages of one call to publish, which make one statement.
+const maxBatchBytes = 256 << 20
 
 const headerEventTime = transports.EventPrefix + "time"
 
@@ -35,8 +35,7 @@ type Tx struct {
 	in  database.Querier
 }
 
-// NewTx is for packages pgxoutbox and sqloutbox. Programs call their outbox's Tx.
-func NewTx(box *Outbox, in database.Querier) *Tx { return &Tx{box, in} }
+func newTx(box *Outbox, in database.Querier) *Tx { return &Tx{box, in} }
 
 // Publish stores encoded messages; most programs call [bus.Topic.Publish]
 // instead. If one breaks a limit, none is stored, the error wraps
@@ -80,7 +79,7 @@ func (t *Tx) Cancel(ctx context.Context, ids ...string) (int, error) {
 // Cancel deletes the scheduled messages that have these IDs, and returns how
 // many. One that has fallen due is on its way, and is not counted.
 func (o *Outbox) Cancel(ctx context.Context, ids ...string) (int, error) {
-	return NewTx(o, o.store.DB).Cancel(ctx, ids...)
+	return newTx(o, o.store.DB).Cancel(ctx, ids...)
 }
 
 func notText(s string) bool { return !utf8.ValidString(s) || strings.Contains(s, "\x00") }
@@ -122,8 +121,8 @@ func (t *Tx) admit(msgs []transports.Message) ([]transports.Message, error) {
 			m.Time = now
 		}
 	}
-	if bytes > MaxBatchBytes {
-		return nil, refuse(msgs, fmt.Errorf("%w: the batch is %d bytes, the limit is %d", bus.ErrInvalid, bytes, MaxBatchBytes))
+	if bytes > maxBatchBytes {
+		return nil, refuse(msgs, fmt.Errorf("%w: the batch is %d bytes, the limit is %d", bus.ErrInvalid, bytes, maxBatchBytes))
 	}
 	return msgs, nil
 }

@@ -19,18 +19,24 @@ import (
 	"github.com/lanebus/lanebus/outbox/sqloutbox"
 )
 
+// The dialects, as [sqloutbox.Schema] names them.
+const (
+	postgres = "postgres"
+	sqlite   = "sqlite"
+)
+
 // dialectOf also takes PostgreSQL's "host=… dbname=…" form.
-func dialectOf(address string) (outbox.Dialect, error) {
+func dialectOf(address string) (string, error) {
 	scheme, _, isURL := strings.Cut(strings.ToLower(address), "://")
 	switch {
 	case scheme == "postgres" && isURL, scheme == "postgresql" && isURL:
-		return outbox.Postgres, nil
+		return postgres, nil
 	case isURL && scheme != "sqlite" && scheme != "sqlite3" && scheme != "file":
 		return "", usagef("the database is neither a postgres:// URL nor an SQLite file")
 	case !isURL && (strings.Contains(address, "host=") || strings.Contains(address, "dbname=")):
-		return outbox.Postgres, nil
+		return postgres, nil
 	}
-	return outbox.SQLite, nil
+	return sqlite, nil
 }
 
 // openOutbox creates nothing, neither a file nor a table.
@@ -46,7 +52,7 @@ func (s *session) openOutbox(ctx context.Context, table string) (*outbox.Outbox,
 		return nil, err
 	}
 	open := openSQLite
-	if dialect == outbox.Postgres {
+	if dialect == postgres {
 		open = openPostgres
 	}
 	db, name, err := open(s.config.DatabaseURL)

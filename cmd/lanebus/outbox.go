@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/outbox"
+	"github.com/lanebus/lanebus/outbox/sqloutbox"
 )
 
 type outboxCommand struct {
@@ -265,21 +266,21 @@ Example:
 
 func (c *outboxSchemaCommand) Run(s *session, parent *outboxCommand) error {
 	err := s.loadConfig()
-	dialect := outbox.Postgres
+	dialect := postgres
 	if c.Dialect != nil {
-		dialect = outbox.Dialect(*c.Dialect)
+		dialect = *c.Dialect
 	} else if err == nil && s.config.DatabaseURL != "" {
 		dialect, err = dialectOf(s.config.DatabaseURL)
 	}
 	if err != nil {
 		return err
 	}
-	script, err := outbox.Schema(dialect, &outbox.Options{Table: parent.Table})
+	script, err := sqloutbox.Schema(dialect, &outbox.Options{Table: parent.Table})
 	if err != nil {
 		return usageError{err}
 	}
 	if s.JSON {
-		return s.printJSON(map[string]string{"dialect": string(dialect), "sql": script})
+		return s.printJSON(map[string]string{"dialect": dialect, "sql": script})
 	}
 	_, err = fmt.Fprint(s.stdout, script)
 	return err

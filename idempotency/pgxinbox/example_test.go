@@ -2,8 +2,10 @@ package pgxinbox_test
 
 import (
 	"context"
+	"fmt"
 	"log"
 	"os"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -50,4 +52,10 @@ func Example() {
 	if err := b.Run(ctx); err != nil {
 		log.Fatal(err)
 	}
+}
+
+func ExampleSchema() {
+	script, err := pgxinbox.Schema(nil)
+	fmt.Println(strings.Count(script, "CREATE TABLE"), "tables", err)
+	// Output: 2 tables <nil>
 }

@@ -13,14 +13,15 @@ import (
 	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/outbox"
+	"github.com/lanebus/lanebus/outbox/sqloutbox"
 	"github.com/lanebus/lanebus/transports"
 )
 
-func (p place) dialect() outbox.Dialect {
+func (p place) dialect() string {
 	if p.driver == sqlite {
-		return outbox.SQLite
+		return "sqlite"
 	}
-	return outbox.Postgres
+	return "postgres"
 }
 
 func TestManyProcessesCreateTheTablesAtOnce(t *testing.T) {
@@ -52,7 +53,7 @@ func TestLookingCreatesNothingAndTheExportedSQLIsEnough(t *testing.T) {
 			}
 		}
 		for range 2 {
-			s.exec(got(outbox.Schema(p.dialect(), &opts))(t))
+			s.exec(got(sqloutbox.Schema(p.dialect(), &opts))(t))
 		}
 		must(t, open(opts))
 		broker := newSink(t)
@@ -114,7 +115,7 @@ var writeGolden = flag.Bool("write-golden", false, "write the golden tables that
 // The golden files are tables as version 1 wrote them. They never change.
 func TestTablesOfVersionOneAreReadWhole(t *testing.T) {
 	each(t, databases, func(t *testing.T, p place) {
-		path, due := "testdata/v1."+string(p.dialect())+".sql", time.Unix(1_000_000_000, 0)
+		path, due := "testdata/v1."+p.dialect()+".sql", time.Unix(1_000_000_000, 0)
 		if _, err := os.Stat(path); err != nil && *writeGolden {
 			must(t, os.WriteFile(path, []byte(dumpSample(t, newPlace(t, p.driver), due)), 0o600))
 		}
@@ -153,7 +154,7 @@ func dumpSample(t *testing.T, p place, due time.Time) string {
 	scheduled.ID = "scheduled"
 	s.schedule(due, scheduled)
 
-	script := got(outbox.Schema(p.dialect(), nil))(t)
+	script := got(sqloutbox.Schema(p.dialect(), nil))(t)
 	const message = "lane, time_ns, tombstone, topic, message_id, config, key, headers, body"
 	for _, table := range [][2]string{{"", "stored_at, " + message}, {"_scheduled", "due_at, " + message}, {"_parked", "lane, id, parked_at, error"}} {
 		quote := s.db.Dialect().Pick("quote_literal(", "quote(")

@@ -32,6 +32,10 @@ const (
 	minLease     = 100 * time.Millisecond
 )
 
+// ErrNoSchema says that a store's tables are missing or out of date, and that
+// its SkipMigration option forbids creating them.
+var ErrNoSchema = database.ErrNoSchema
+
 var validName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,200}$`)
 
 // Event is one entry of an event store.
@@ -64,7 +68,8 @@ type Source[E any] interface {
 	Head(ctx context.Context) (int64, error)
 }
 
-// Store keeps the checkpoints of any number of feeds. Tx is its driver's transaction.
+// Store keeps the checkpoints of any number of feeds. Tx is its driver's
+// transaction. It is opaque: get one from package pgxfeed or sqlfeed.
 type Store[Tx any] checkpoints.Handle[Tx]
 
 func (s *Store[Tx]) parts() (*checkpoints.Store, func(database.Tx) Tx) {

@@ -2,8 +2,10 @@ package pgxoutbox_test
 
 import (
 	"context"
+	"fmt"
 	"log"
 	"os"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -44,4 +46,10 @@ func Example() {
 		log.Fatal(err)
 	}
 	log.Print(placeAndRelay(ctx, pool, b, Order{ID: "o-1"}))
+}
+
+func ExampleSchema() {
+	script, err := pgxoutbox.Schema(nil)
+	fmt.Println(strings.Count(script, "CREATE TABLE"), "tables", err)
+	// Output: 5 tables <nil>
 }

@@ -8,9 +8,13 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/internal/database/pgxdb"
 	"github.com/lanebus/lanebus/outbox"
+	"github.com/lanebus/lanebus/outbox/internal/driver"
 )
+
+var core = driver.Get[outbox.Options, outbox.Outbox, outbox.Tx]()
 
 // Options configures [New].
 type Options = outbox.Options
@@ -26,17 +30,21 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*Outbox, error
 	if err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
-	box, err := outbox.New(ctx, db, opts)
+	box, err := core.Open(ctx, db, opts)
 	if err != nil {
 		return nil, err
 	}
 	return &Outbox{box}, nil
 }
 
+// Schema returns the SQL that creates or updates the tables, for your own
+// migration tool. It can be run twice. Of opts, only Table matters.
+func Schema(opts *Options) (string, error) { return core.Schema(database.Postgres, opts) }
+
 // Tx returns the publisher that writes in tx.
 func (o *Outbox) Tx(tx pgx.Tx) *outbox.Tx {
 	if tx == nil {
-		return outbox.NewTx(o.Outbox, nil)
+		return core.Tx(o.Outbox, nil)
 	}
-	return outbox.NewTx(o.Outbox, pgxdb.FromTx(tx))
+	return core.Tx(o.Outbox, pgxdb.FromTx(tx))
 }

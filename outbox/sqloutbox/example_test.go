@@ -7,6 +7,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 	_ "modernc.org/sqlite"
@@ -59,4 +60,12 @@ func Example() {
 	running.Go(func() error { return b.Run(ctx) })
 	check(running.Wait())
 	// Output: hello
+}
+
+func ExampleSchema() {
+	script, err := sqloutbox.Schema("postgres", &sqloutbox.Options{Table: "billing.outbox"})
+	check(err)
+	first, _, _ := strings.Cut(script, "\n")
+	fmt.Println(first)
+	// Output: CREATE TABLE IF NOT EXISTS "billing"."outbox_version" (version integer PRIMARY KEY);
 }

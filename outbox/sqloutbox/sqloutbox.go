@@ -9,7 +9,10 @@ import (
 
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/outbox"
+	"github.com/lanebus/lanebus/outbox/internal/driver"
 )
+
+var core = driver.Get[outbox.Options, outbox.Outbox, outbox.Tx]()
 
 // Options configures [New].
 type Options = outbox.Options
@@ -31,17 +34,28 @@ func New(ctx context.Context, db *sql.DB, opts *Options) (*Outbox, error) {
 	if err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
-	box, err := outbox.New(ctx, wrapped, opts)
+	box, err := core.Open(ctx, wrapped, opts)
 	if err != nil {
 		return nil, err
 	}
 	return &Outbox{box, wrapped.Dialect()}, nil
 }
 
+// Schema returns the SQL that creates or updates the tables, for your own
+// migration tool. It can be run twice. Of opts, only Table matters.
+// dialect is "postgres" or "sqlite".
+func Schema(dialect string, opts *Options) (string, error) {
+	d, err := database.ParseDialect(dialect)
+	if err != nil {
+		return "", fmt.Errorf("outbox: schema: %w", err)
+	}
+	return core.Schema(d, opts)
+}
+
 // Tx returns the publisher that writes in tx.
 func (o *Outbox) Tx(tx *sql.Tx) *outbox.Tx {
 	if tx == nil {
-		return outbox.NewTx(o.Outbox, nil)
+		return core.Tx(o.Outbox, nil)
 	}
-	return outbox.NewTx(o.Outbox, database.FromSQLTx(tx, o.dialect))
+	return core.Tx(o.Outbox, database.FromSQLTx(tx, o.dialect))
 }

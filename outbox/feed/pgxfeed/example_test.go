@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -35,4 +36,10 @@ func Example() {
 		log.Fatal(err)
 	}
 	fmt.Println(source.Head(ctx))
+}
+
+func ExampleSchema() {
+	script, err := pgxfeed.Schema(nil)
+	fmt.Println(strings.Count(script, "CREATE TABLE"), "tables", err)
+	// Output: 4 tables <nil>
 }

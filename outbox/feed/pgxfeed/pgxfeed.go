@@ -21,7 +21,8 @@ type Options struct {
 	// Empty means "lanebus_feed".
 	Table string
 
-	// SkipMigration says that you run [Schema] yourself. [New] then only checks it.
+	// SkipMigration says that you run [Schema] yourself. [New] then only
+	// checks it, and fails with [feed.ErrNoSchema].
 	SkipMigration bool
 
 	// Logger gets the changes of state of every feed. Nil means [slog.Default].

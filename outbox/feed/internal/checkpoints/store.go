@@ -104,15 +104,7 @@ func (s *Store) InTx(ctx context.Context, work func(database.Tx) error) error {
 		return err
 	}
 	defer s.gate.Leave()
-	tx, err := s.DB.BeginAtDefault(ctx)
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback(ctx)
-	if err := work(tx); err != nil {
-		return err
-	}
-	return tx.Commit(ctx)
+	return database.InTxFrom(ctx, s.DB.BeginAtDefault, work)
 }
 
 // Bounded returns the context for one statement.

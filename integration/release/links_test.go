@@ -19,6 +19,9 @@ func TestProgramLinksOnlyWhatItImports(t *testing.T) {
 		"events":               "",
 		"middleware":           "",
 		"bus/config":           "",
+		"bus/bustest":          "",
+		"telemetry/health":     "",
+		"outbox/feed/sqlfeed":  "",
 	} {
 		linked := run(t, checkout, nil, "go", "list", "-deps", "./bus", "./"+pkg)
 		got := slices.DeleteFunc(slices.Clone(heavy), func(name string) bool { return !strings.Contains(linked, name) })

@@ -33,7 +33,7 @@ func (s *scene) goldenLetter() transports.Message {
 		Body string
 	}
 	s.must(json.Unmarshal(text, &sample))
-	sample.Message.Topic, sample.Message.Body = "sub.steps.dlq", []byte(sample.Body)
+	sample.Topic, sample.Message.Body = "sub.steps.dlq", []byte(sample.Body)
 	return sample.Message
 }
 

@@ -35,6 +35,24 @@ func TestFirstReleasesCheckpointsAreResumed(t *testing.T) {
 	})
 }
 
+// The sample of version 2 holds what that adds to version 1.
+func TestFirstReleasesSourceIsKept(t *testing.T) {
+	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
+		db.Load(t, "v1")
+		db.Load(t, "v2")
+		createTables(t, db)
+		sent := fill(t, db, 0, 12, 4)
+		var b broker
+		publisher := open(t, db).publisher(&b, publishAll, &feed.Options{Source: "/renamed"})
+		dbtest.Background(t, publisher.Run)
+		catchUp(t, publisher)
+		b.verify(t, sent[9:])
+		if source := b.messages()[0].Headers["ce_source"]; source != "/sales" {
+			t.Errorf("the source is %q, want the stored one", source)
+		}
+	})
+}
+
 // secondSegment has the streams that the first release put in segment 1 of 2.
 var secondSegment = []string{"s1", "s2", "s3"}
 
@@ -43,11 +61,16 @@ func TestReleasedSchemaNeverChanges(t *testing.T) {
 		"postgres": func() (string, error) { return pgxfeed.Schema(nil) },
 		"sqlite":   func() (string, error) { return sqlfeed.Schema("sqlite", nil) },
 	} {
-		golden, err := os.ReadFile("testdata/v1." + dialect + ".sql")
-		must(t, err)
+		var released string
+		for _, version := range []string{"v1", "v2"} {
+			golden, err := os.ReadFile("testdata/" + version + "." + dialect + ".sql")
+			must(t, err)
+			tables, _, _ := strings.Cut(string(golden), "INSERT INTO lanebus_feed")
+			released += tables
+		}
 		script, err := schema()
 		must(t, err)
-		if released, _, _ := strings.Cut(string(golden), "\nINSERT INTO lanebus_feed "); !strings.HasPrefix(script, released) {
+		if !strings.HasPrefix(script, strings.TrimSpace(released)) {
 			t.Errorf("the schema for %s is now:\n%s", dialect, script)
 		}
 	}

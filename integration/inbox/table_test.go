@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/idempotency"
 	"github.com/lanebus/lanebus/idempotency/pgxinbox"
 	"github.com/lanebus/lanebus/idempotency/sqlinbox"
 	"github.com/lanebus/lanebus/integration/internal/dbtest"
@@ -59,7 +60,7 @@ func TestReleasedSchemaNeverChanges(t *testing.T) {
 func TestUserMayRunTheSchemaAndANewerOneIsAccepted(t *testing.T) {
 	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		opts := sqlinbox.Options{Table: "marks", SkipMigration: true}
-		if _, err := tryOpen(t.Context(), db, opts); !strings.Contains(fmt.Sprint(err), "missing") {
+		if _, err := tryOpen(t.Context(), db, opts); !errors.Is(err, idempotency.ErrNoSchema) {
 			t.Fatalf("with no table: %v", err)
 		}
 		script, err := sqlinbox.Schema(db.Pick("postgres", "sqlite"), &opts)

@@ -12,7 +12,7 @@ GO_TEST := go test -count=1 $(TESTFLAGS)
 
 option = $(if $(2),-$(1)=$(2))
 
-.PHONY: test lint up down bench chaos
+.PHONY: test lint api up down bench chaos
 
 test:
 	$(LAUNCH) $(if $(filter no,$(DOCKER)),,-docker) run $(GO_TEST) -timeout=20m $(PACKAGES)
@@ -20,6 +20,11 @@ test:
 lint:
 	go vet -tags=chaos ./...
 	$(LAUNCH) tool $(GOLANGCI_LINT) run ./...
+	go -C .ci/api test .
+	go -C .ci/api run .
+
+api:
+	go -C .ci/api run . -write
 
 up:
 	@$(LAUNCH) up

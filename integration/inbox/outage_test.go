@@ -16,7 +16,6 @@ import (
 	"github.com/lanebus/lanebus/integration/internal/dbtest"
 	"github.com/lanebus/lanebus/integration/internal/servers"
 	"github.com/lanebus/lanebus/integration/internal/testenv"
-	_ "github.com/lanebus/lanebus/transports/memory"
 )
 
 func TestLostConnectionUsesNoAttemptWhateverTheHandlerMakesOfIt(t *testing.T) {
@@ -84,11 +83,15 @@ func TestOnlyTheDatabasesFailuresAreFree(t *testing.T) {
 }
 
 func TestNothingIsAcknowledgedOrDeadLetteredWhileTheDatabaseIsDown(t *testing.T) {
+	testenv.EachBroker(t, rideOutAStoppedDatabase)
+}
+
+func rideOutAStoppedDatabase(t *testing.T, broker testenv.Broker) {
 	const messages = 40
 	server := servers.Postgres(t, nil)
 	admin := dbtest.Open(t, dbtest.Pgx, server.URL)
 	admin.Exec(t, createEffects)
-	b, err := bus.Open(t.Context(), "memory://", nil)
+	b, err := bus.Open(t.Context(), broker.URL, nil)
 	must(t, err)
 	defer b.Close()
 
@@ -118,7 +121,7 @@ func TestNothingIsAcknowledgedOrDeadLetteredWhileTheDatabaseIsDown(t *testing.T)
 		}
 	}
 	const listeners = 2
-	topic, subscriptions := bus.Topic[[]byte]{Name: "orders"}, 0
+	topic, subscriptions := bus.Topic[[]byte]{Name: testenv.Name(t), Partitions: 1}, 0
 	for _, driver := range dbtest.Postgres {
 		in := open(t, dbtest.Open(t, driver, server.URL))
 		for name, h := range map[string]handler.Raw{

@@ -162,10 +162,12 @@ func TestExactlyTheRowsWithNoSubscriptionWait(t *testing.T) {
 	})
 }
 
-func TestEverythingWorksBehindPgBouncer(t *testing.T) {
+func TestEverythingWorksBehindPgBouncer(t *testing.T) { testenv.EachBroker(t, workBehindPgBouncer) }
+
+func workBehindPgBouncer(t *testing.T, target testenv.Broker) {
 	url := servers.PgBouncer(t, testenv.Postgres(t), nil).URL
 	native, plain := place{nativePgx, url}.open(t, outbox.Options{}), place{sqlPgx, url}.open(t, outbox.Options{})
-	flow := newPipeline(t, "memory://")
+	flow := newPipeline(t, target.URL)
 	flow.subscribeWithInbox(plain)
 	native.relay(flow.bus)
 	plain.relay(flow.bus)

@@ -68,6 +68,9 @@ func (s *seating) keep(ctx context.Context) {
 				continue
 			}
 			_ = s.ch.Close() // the seat is gone, or the whole connection is
+			// A queue still answers a look while it is being deleted, and the broker
+			// drops the whole connection of whoever consumes from it then.
+			s.broken[s.seat] = time.Now()
 			s.seat, s.ch, s.claims = len(s.readers), nil, nil
 			s.review(ctx)
 		case <-ticker.C:

@@ -14,8 +14,9 @@ option = $(if $(2),-$(1)=$(2))
 
 .PHONY: test lint api up down bench chaos
 
+# Most packages spend their time waiting on a server, so more run at once than there may be cores.
 test:
-	$(LAUNCH) $(if $(filter no,$(DOCKER)),,-docker) run $(GO_TEST) -timeout=20m $(PACKAGES)
+	$(LAUNCH) $(if $(filter no,$(DOCKER)),,-docker) run $(GO_TEST) -p=4 -timeout=20m $(PACKAGES)
 
 lint:
 	go vet -tags=chaos ./...

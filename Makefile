@@ -18,6 +18,8 @@ option = $(if $(2),-$(1)=$(2))
 test:
 	$(LAUNCH) $(if $(filter no,$(DOCKER)),,-docker) run $(GO_TEST) -p=4 -timeout=20m $(PACKAGES)
 
+# One cache for each checkout: findings cached by another name its paths, which defeats the exclusions.
+lint: export GOLANGCI_LINT_CACHE = $(shell go env GOCACHE)-lint$(CURDIR)
 lint:
 	go vet -tags=chaos ./...
 	$(LAUNCH) tool $(GOLANGCI_LINT) run ./...

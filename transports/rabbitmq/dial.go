@@ -88,6 +88,8 @@ func (d *dialer) dial(ctx context.Context, role string) (*connection, error) {
 	return nil, fmt.Errorf("cannot reach the broker: %s%w", strings.Join(faults, ""), last)
 }
 
+const handshakeBroke = "the AMQP handshake broke off (check the port, and amqp:// against amqps://): %w"
+
 func (d *dialer) dialHost(ctx context.Context, address, role string) (*connection, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, d.connectTimeout, fmt.Errorf("no answer in %v", d.connectTimeout))
 	defer cancel()
@@ -106,7 +108,10 @@ func (d *dialer) dialHost(ctx context.Context, address, role string) (*connectio
 		err = context.Cause(ctx)
 	} else if broken := context.Cause(sock.life); err != nil && broken != nil && reply(err).Code == 0 {
 		// The client blames the credentials for any connection that breaks here.
-		err = fmt.Errorf("the AMQP handshake broke off (check the port, and amqp:// against amqps://): %w", broken)
+		err = fmt.Errorf(handshakeBroke, broken)
+	} else if unread, ok := errors.AsType[*amqp.Error](err); ok && unread.Code == amqp.FrameError {
+		// Another protocol's answer, such as a TLS alert, may be read before the hang-up.
+		err = fmt.Errorf(handshakeBroke, err)
 	}
 	if err != nil {
 		sock.fail(err)

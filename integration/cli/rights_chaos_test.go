@@ -21,7 +21,7 @@ func TestAnAccountThatOnlyReadsAndWritesCanWorkAfterDeclare(t *testing.T) {
 	})
 	t.Run("kafka", func(t *testing.T) {
 		broker := servers.Kafka(t, &servers.Options{Secure: true})
-		narrow := fmt.Sprintf("kafka://%s:%s@%s?sasl=scram-sha-256&declare=false", servers.NarrowUser, servers.Password, broker.PlainSASLHosts)
+		narrow := fmt.Sprintf("kafka://%s:%s@%s?auth_mechanism=scram-sha-256&declare=false", servers.NarrowUser, servers.Password, broker.PlainSASLHosts)
 		workWithNarrowRights(t, broker.URL, testenv.Broker{URL: narrow, Log: true})
 	})
 }

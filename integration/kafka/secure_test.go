@@ -20,7 +20,7 @@ func TestLockedDownBroker(t *testing.T) {
 	t.Parallel()
 	broker := servers.Kafka(t, &servers.Options{Secure: true})
 	certs := broker.Certificates
-	ca := "tls_ca=" + certs.CAFile
+	ca := "cacertfile=" + certs.CAFile
 	login := func(user, password, hosts, params string) string {
 		return fmt.Sprintf("kafka://%s:%s@%s?%s", user, password, hosts, params)
 	}
@@ -29,12 +29,12 @@ func TestLockedDownBroker(t *testing.T) {
 	}
 
 	for name, j := range map[string]joining{
-		"certificate-url":     {url: fmt.Sprintf("kafka://%s?%s&tls_cert=%s&tls_key=%s", broker.TLSHosts, ca, certs.CertFile, certs.KeyFile)},
+		"certificate-url":     {url: fmt.Sprintf("kafka://%s?%s&certfile=%s&keyfile=%s", broker.TLSHosts, ca, certs.CertFile, certs.KeyFile)},
 		"certificate-options": {url: "kafka://" + broker.TLSHosts, transport: &kafka.Options{TLS: certs.ClientTLS()}},
 		"plain":               {url: login(servers.User, servers.Password, broker.SASLHosts, ca)},
-		"scram-256":           {url: login(servers.User, servers.Password, broker.PlainSASLHosts, "sasl=scram-sha-256")},
+		"scram-256":           {url: login(servers.User, servers.Password, broker.PlainSASLHosts, "auth_mechanism=scram-sha-256")},
 		"scram-512-options": {url: "kafka://" + broker.SASLHosts, transport: &kafka.Options{
-			TLS: certs.ClientTLS(), User: servers.User, Password: servers.Password, Mechanism: "SCRAM-SHA-512",
+			TLS: certs.ClientTLS(), User: servers.User, Password: servers.Password, AuthMechanism: "SCRAM-SHA-512",
 		}},
 		"oauth": {url: "kafka://" + broker.SASLHosts + "?" + ca, transport: &kafka.Options{OAuthToken: token(servers.User)}},
 	} {
@@ -56,9 +56,9 @@ func TestLockedDownBroker(t *testing.T) {
 		opts         *kafka.Options
 	}{
 		"plain password":  {url: login(servers.User, wrong, broker.SASLHosts, ca), mention: failed},
-		"scram password":  {url: login(servers.User, wrong, broker.PlainSASLHosts, "sasl=scram-sha-512"), mention: failed},
+		"scram password":  {url: login(servers.User, wrong, broker.PlainSASLHosts, "auth_mechanism=scram-sha-512"), mention: failed},
 		"no SASL there":   {url: login(servers.User, wrong, servers.KafkaHosts(broker.URL), ""), mention: failed},
-		"another CA":      {url: "kafka://" + broker.TLSHosts + "?tls_ca=" + strangers.CAFile, mention: "TLS certificates"},
+		"another CA":      {url: "kafka://" + broker.TLSHosts + "?cacertfile=" + strangers.CAFile, mention: "TLS certificates"},
 		"no certificate":  {url: "kafka://" + broker.TLSHosts + "?" + ca, mention: "TLS"},
 		"TLS forgotten":   {url: "kafka://" + broker.TLSHosts, mention: "TLS or SASL"},
 		"SASL forgotten":  {url: "kafka://" + broker.PlainSASLHosts, mention: "TLS or SASL"},
@@ -82,7 +82,7 @@ func TestLockedDownBroker(t *testing.T) {
 	t.Run("read and write rights are enough without declaring", func(t *testing.T) {
 		r := newRig(t, broker.URL, "narrow", 2)
 		r.topic.Compact, r.sub.Config.Compact = true, true
-		narrow := login(servers.NarrowUser, servers.Password, broker.PlainSASLHosts, "sasl=scram-sha-256")
+		narrow := login(servers.NarrowUser, servers.Password, broker.PlainSASLHosts, "auth_mechanism=scram-sha-256")
 		err := r.open(narrow, nil).Publish(t.Context(), r.messages("a"))
 		if r.wantError(err, sarama.ErrTopicAuthorizationFailed, "create topic"); errors.Is(err, transports.ErrInvalid) {
 			t.Errorf("a right can be granted, but its lack is called invalid: %v", err)

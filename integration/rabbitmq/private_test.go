@@ -45,9 +45,9 @@ func tlsWithAPrivateCAAndClientCertificates(t *testing.T, broker *servers.Rabbit
 	plain := fmt.Sprintf("amqps://%s:%s@%s/", servers.User, servers.Password, broker.TLSHosts)
 	trust, identity := "?cacertfile="+files.CAFile, "&certfile="+files.CertFile+"&keyfile="+files.KeyFile
 	for _, transport := range []*rabbitmq.Transport{
-		connect(t, plain+trust+identity+"&connection_name=from-the-url", nil),
+		connect(t, plain+trust+identity+"&client_name=from-the-url", nil),
 		connect(t, "amqps://"+broker.TLSHosts+trust+identity+"&auth_mechanism=external", nil),
-		connect(t, plain, &rabbitmq.Options{TLS: files.ClientTLS(), ConnectionName: "from-the-options"}),
+		connect(t, plain, &rabbitmq.Options{TLS: files.ClientTLS(), ClientName: "from-the-options"}),
 	} {
 		sub := declared(t, transport, 1)
 		_, got := collect(t, transport, sub.Topic, nil)

@@ -33,9 +33,9 @@ type Options struct {
 	// TLS, if set, encrypts every connection.
 	TLS *tls.Config
 
-	// User and Password log in by SASL. Mechanism is "plain" (the default),
+	// User and Password log in by SASL. AuthMechanism is "plain" (the default),
 	// "scram-sha-256" or "scram-sha-512".
-	User, Password, Mechanism string
+	User, Password, AuthMechanism string
 
 	// OAuthToken, if set, logs in by SASL OAUTHBEARER. It is called for each new
 	// connection and before a login expires, so it should cache its token.

@@ -26,7 +26,7 @@ func configure(raw string, opts *Options) (*sarama.Config, error) {
 
 func TestURLOverridesOptions(t *testing.T) {
 	opts := Options{ClientName: "coded", SessionTimeout: time.Minute, Replicas: 2}
-	c, err := configure("kafka://me:pw@a,b:1/?Client_Name=typed&session_timeout=6s&declare=false&version=3.9&sasl=Scram-Sha-512&tls=true&compression=ZSTD", &opts)
+	c, err := configure("kafka://me:pw@a,b:1/?Client_Name=typed&session_timeout=6s&declare=false&version=3.9&auth_mechanism=Scram-Sha-512&tls=true&compression=ZSTD", &opts)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,25 +37,25 @@ func TestURLOverridesOptions(t *testing.T) {
 }
 
 var badURLs = map[string]string{
-	"kafka://":                               "want a URL such as",
-	"kafka://h/orders":                       "no path",
-	"amqp://h":                               "want a URL such as",
-	"kafka://h?acks=1":                       `unknown URL parameter "acks"`,
-	"kafka://h?declare=never":                "want true or false",
-	"kafka://h?session_timeout=6000":         "want a duration",
-	"kafka://h?session_timeout=1ms":          "want 1s to 30m",
-	"kafka://h?publish_timeout=-1s":          "want more than 0",
-	"kafka://h?replicas=-1":                  "replicas is -1",
-	"kafka://h?version=new":                  "such as 3.9.0",
-	"kafka://h?version=1.1.0":                "2.1.0 or later",
-	"kafka://h?compression=zip":              "want none, gzip",
-	"kafka://h?client_name=":                 "is empty",
-	"kafka://me@h":                           "both a user and a password",
-	"kafka://me:pw@h?sasl=gssapi":            "want plain",
-	"kafka://h?tls_cert=a.pem":               "go together",
-	"kafka://h?tls_ca=options.go":            "no PEM certificate",
-	"kafka://h?tls_ca=absent.pem":            "absent.pem",
-	"kafka://h?tls=false&tls_server_name=ca": "though TLS is configured",
+	"kafka://":                                      "want a URL such as",
+	"kafka://h/orders":                              "no path",
+	"amqp://h":                                      "want a URL such as",
+	"kafka://h?acks=1":                              `unknown URL parameter "acks"`,
+	"kafka://h?declare=never":                       "want true or false",
+	"kafka://h?session_timeout=6000":                "want a duration",
+	"kafka://h?session_timeout=1ms":                 "want 1s to 30m",
+	"kafka://h?publish_timeout=-1s":                 "want more than 0",
+	"kafka://h?replicas=-1":                         "replicas is -1",
+	"kafka://h?version=new":                         "such as 3.9.0",
+	"kafka://h?version=1.1.0":                       "2.1.0 or later",
+	"kafka://h?compression=zip":                     "want none, gzip",
+	"kafka://h?client_name=":                        "is empty",
+	"kafka://me@h":                                  "both a user and a password",
+	"kafka://me:pw@h?auth_mechanism=gssapi":         "want plain",
+	"kafka://h?certfile=a.pem":                      "go together",
+	"kafka://h?cacertfile=options.go":               "no PEM certificate",
+	"kafka://h?cacertfile=absent.pem":               "absent.pem",
+	"kafka://h?tls=false&server_name_indication=ca": "though TLS is configured",
 }
 
 func TestBadURLNamesItsFault(t *testing.T) {

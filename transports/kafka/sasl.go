@@ -13,7 +13,7 @@ import (
 
 func (o *Options) configureSASL(c *sarama.Config) error {
 	sasl := &c.Net.SASL
-	hasLogin := o.User != "" || o.Password != "" || o.Mechanism != ""
+	hasLogin := o.User != "" || o.Password != "" || o.AuthMechanism != ""
 	switch {
 	case o.OAuthToken != nil && hasLogin:
 		return errors.New("OAuthToken is set beside a user, a password or a SASL mechanism")
@@ -24,7 +24,7 @@ func (o *Options) configureSASL(c *sarama.Config) error {
 		return nil
 	}
 	sasl.Enable, sasl.User, sasl.Password = true, o.User, o.Password
-	sasl.Mechanism = sarama.SASLMechanism(strings.ToUpper(cmp.Or(o.Mechanism, sarama.SASLTypePlaintext)))
+	sasl.Mechanism = sarama.SASLMechanism(strings.ToUpper(cmp.Or(o.AuthMechanism, sarama.SASLTypePlaintext)))
 	switch sasl.Mechanism {
 	case sarama.SASLTypePlaintext:
 	case sarama.SASLTypeSCRAMSHA256:
@@ -32,7 +32,7 @@ func (o *Options) configureSASL(c *sarama.Config) error {
 	case sarama.SASLTypeSCRAMSHA512:
 		sasl.SCRAMClientGeneratorFunc = func() sarama.SCRAMClient { return &scramClient{hash: scram.SHA512} }
 	default:
-		return fmt.Errorf("the SASL mechanism is %q, want plain, scram-sha-256 or scram-sha-512 (OAUTHBEARER takes Options.OAuthToken)", o.Mechanism)
+		return fmt.Errorf("the SASL mechanism is %q, want plain, scram-sha-256 or scram-sha-512 (OAUTHBEARER takes Options.OAuthToken)", o.AuthMechanism)
 	}
 	if o.User == "" || o.Password == "" {
 		return errors.New("SASL needs both a user and a password")

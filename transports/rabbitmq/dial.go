@@ -131,7 +131,7 @@ func (d *dialer) config(role string) amqp.Config {
 		config.SASL[0] = new(*plain) // the hook may change it
 	}
 	config.Properties["product"] = "Lanebus"
-	config.Properties.SetClientConnectionName(d.ConnectionName + " " + role)
+	config.Properties.SetClientConnectionName(d.ClientName + " " + role)
 	if d.Configure != nil {
 		d.Configure(&config)
 	}

@@ -16,9 +16,9 @@ import (
 func ExampleOpen() {
 	ctx := context.Background()
 	transport, err := rabbitmq.Open(ctx, os.Getenv("BUS_URL"), &rabbitmq.Options{
-		ConnectionName: "billing",
-		Marshaler:      watermillamqp.DefaultMarshaler{MessageUUIDHeaderKey: "message-id"},
-		Configure:      func(c *amqp.Config) { c.Properties["team"] = "payments" },
+		ClientName: "billing",
+		Marshaler:  watermillamqp.DefaultMarshaler{MessageUUIDHeaderKey: "message-id"},
+		Configure:  func(c *amqp.Config) { c.Properties["team"] = "payments" },
 	})
 	if err != nil {
 		log.Fatal(err)

@@ -3,20 +3,19 @@ package rabbitmq
 import (
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/internal/params"
 )
 
 // Options configures [Open]. Nil and the zero value mean the defaults. Where
@@ -25,9 +24,9 @@ type Options struct {
 	// TLS is the configuration for an amqps:// URL. Nil trusts the system's roots.
 	TLS *tls.Config
 
-	// ConnectionName is what operators see in the broker's list of connections,
+	// ClientName is what operators see in the broker's list of connections,
 	// followed by each connection's role. Empty means the program's name.
-	ConnectionName string
+	ClientName string
 
 	// Prefetch is the most unacknowledged messages that the broker sends from one
 	// queue. An ordered subscription keeps the value that it was created with.
@@ -63,12 +62,6 @@ const (
 	minConnectTimeout = time.Second
 )
 
-// The names are those of RabbitMQ's URI specification, where it has one.
-var urlParams = []string{
-	"auth_mechanism", "cacertfile", "certfile", "connection_name", "connection_timeout",
-	"declare", "heartbeat", "keyfile", "prefetch", "server_name_indication",
-}
-
 // settings are the options and the URL, merged and checked.
 type settings struct {
 	Options
@@ -90,31 +83,21 @@ func newSettings(u transports.URL, opts Options) (settings, error) {
 	}
 	s := settings{Options: opts, addresses: u.Addresses(port), vhost: cmp.Or(strings.TrimPrefix(u.Path, "/"), "/")}
 	s.Logger = cmp.Or(s.Logger, slog.Default())
-	s.ConnectionName = cmp.Or(u.Params["connection_name"], s.ConnectionName, filepath.Base(os.Args[0]))
+	s.ClientName = cmp.Or(s.ClientName, filepath.Base(os.Args[0]))
 
-	faults := []error{u.CheckParams(urlParams...), s.readAuth(u), s.readTLS(u)}
-	number := func(name string, limit, otherwise int) int {
-		text, given := u.Params[name]
-		if !given {
-			return otherwise
-		}
-		n, err := strconv.Atoi(text)
-		if err != nil || n < 1 || n > limit {
-			faults = append(faults, fmt.Errorf("URL parameter %s is %q, want a whole number from 1 to %d", name, text, limit))
-		}
-		return n
-	}
-	s.Prefetch = number("prefetch", maxPrefetch, s.Prefetch)
-	s.heartbeat = cmp.Or(time.Duration(number("heartbeat", 3600, 0))*time.Second, defaultHeartbeat)
-	s.connectTimeout = cmp.Or(time.Duration(number("connection_timeout", 3_600_000, 0))*time.Millisecond,
+	var mechanism string
+	var files params.TLSFiles
+	var heartbeatSeconds, connectMillis int // the units of RabbitMQ's URI specification
+	common := params.Common{ClientName: &s.ClientName, AuthMechanism: &mechanism, NoDeclare: &s.NoDeclare, TLS: &files}
+	faults := []error{params.Read(u, common, map[string]params.Reader{
+		"connection_timeout": params.Number(&connectMillis, 3_600_000),
+		"heartbeat":          params.Number(&heartbeatSeconds, 3600),
+		"prefetch":           params.Number(&s.Prefetch, maxPrefetch),
+	})}
+	faults = append(faults, s.readAuth(u, mechanism), s.readTLS(u, files))
+	s.heartbeat = cmp.Or(time.Duration(heartbeatSeconds)*time.Second, defaultHeartbeat)
+	s.connectTimeout = cmp.Or(time.Duration(connectMillis)*time.Millisecond,
 		max(connectBudget/time.Duration(max(len(s.addresses), 1)), minConnectTimeout))
-	if text, given := u.Params["declare"]; given {
-		declare, err := strconv.ParseBool(text)
-		if err != nil {
-			faults = append(faults, fmt.Errorf("URL parameter declare is %q, want true or false", text))
-		}
-		s.NoDeclare = !declare
-	}
 	if opts.Prefetch < 0 || opts.Prefetch > maxPrefetch {
 		faults = append(faults, fmt.Errorf("field Prefetch is %d, want 0 to %d", opts.Prefetch, maxPrefetch))
 	}
@@ -127,11 +110,11 @@ func newSettings(u transports.URL, opts Options) (settings, error) {
 	return s, errors.Join(faults...)
 }
 
-func (s *settings) readAuth(u transports.URL) error {
+func (s *settings) readAuth(u transports.URL, mechanism string) error {
 	if u.User == "" && u.Password == "" {
 		u.User, u.Password = "guest", "guest"
 	}
-	switch mechanism := u.Params["auth_mechanism"]; strings.ToLower(mechanism) {
+	switch strings.ToLower(mechanism) {
 	case "", "plain":
 		s.auth = &amqp.PlainAuth{Username: u.User, Password: u.Password}
 	case "external":
@@ -142,41 +125,11 @@ func (s *settings) readAuth(u transports.URL) error {
 	return nil
 }
 
-func (s *settings) readTLS(u transports.URL) error {
-	ca, cert, key, name := u.Params["cacertfile"], u.Params["certfile"], u.Params["keyfile"], u.Params["server_name_indication"]
-	if u.Scheme != "amqps" {
-		if s.TLS != nil || ca+cert+key+name != "" {
-			return errors.New("TLS is configured, but an amqp:// URL is not encrypted: use amqps://")
-		}
-		return nil
+func (s *settings) readTLS(u transports.URL, files params.TLSFiles) (err error) {
+	if u.Scheme == "amqps" {
+		s.TLS, err = files.Load(s.TLS)
+	} else if s.TLS != nil || files.Given() {
+		err = errors.New("TLS is configured, but an amqp:// URL is not encrypted: use amqps://")
 	}
-	s.TLS = cmp.Or(s.TLS.Clone(), &tls.Config{MinVersion: tls.VersionTLS12})
-	s.TLS.ServerName = cmp.Or(name, s.TLS.ServerName)
-	if ca != "" {
-		pem, err := os.ReadFile(ca)
-		if err != nil {
-			return fmt.Errorf("URL parameter cacertfile: %w", err)
-		}
-		s.TLS.RootCAs = x509.NewCertPool()
-		if !s.TLS.RootCAs.AppendCertsFromPEM(pem) {
-			return fmt.Errorf("URL parameter cacertfile: %q holds no PEM certificate", ca)
-		}
-	}
-	if cert == "" && key == "" {
-		return nil
-	}
-	if cert == "" || key == "" {
-		return errors.New("URL parameters certfile and keyfile go together, and one is missing")
-	}
-	// Certificates are renewed while programs run, so each handshake reads them.
-	load := func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		pair, err := tls.LoadX509KeyPair(cert, key)
-		if err != nil {
-			return nil, fmt.Errorf("URL parameters certfile and keyfile: %w", err)
-		}
-		return &pair, nil
-	}
-	s.TLS.GetClientCertificate = load
-	_, err := load(nil)
 	return err
 }

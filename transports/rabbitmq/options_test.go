@@ -19,10 +19,10 @@ func settingsOf(url string, opts Options) (settings, error) {
 }
 
 func TestURLOverridesTheOptions(t *testing.T) {
-	s, err := settingsOf("amqps://a,b:1/%2Fshop?prefetch=9&declare=true&heartbeat=3&connection_name=url",
-		Options{Prefetch: 1, NoDeclare: true, ConnectionName: "options"})
+	s, err := settingsOf("amqps://a,b:1/%2Fshop?prefetch=9&declare=true&heartbeat=3&client_name=url",
+		Options{Prefetch: 1, NoDeclare: true, ClientName: "options"})
 	if err != nil || !slices.Equal(s.addresses, []string{"a:5671", "b:1"}) || s.vhost != "/shop" || s.TLS == nil ||
-		s.Prefetch != 9 || s.NoDeclare || s.heartbeat != 3*time.Second || s.connectTimeout != 4*time.Second || s.ConnectionName != "url" {
+		s.Prefetch != 9 || s.NoDeclare || s.heartbeat != 3*time.Second || s.connectTimeout != 4*time.Second || s.ClientName != "url" {
 		t.Errorf("got %+v (%v)", s, err)
 	}
 	for _, url := range []string{"amqp://h", "amqp://h/", "amqp://h/%2f"} {

@@ -21,6 +21,10 @@ type LagReader interface {
 type Lag struct {
 	Members    int
 	Partitions []PartitionLag
+
+	// ExcludesHeld says that the counts leave out what members have received and
+	// not finished, as RabbitMQ's do. A reader then adds what it holds itself.
+	ExcludesHeld bool
 }
 
 // PartitionLag is the backlog of one partition. A negative one is a side
@@ -28,9 +32,7 @@ type Lag struct {
 type PartitionLag struct {
 	Partition int
 
-	// Waiting, from a transport that is a [GroupLister], counts all that is not
-	// finished, including what members hold. From any other it counts only what
-	// has not been handed to a member, and readers add what they hold.
+	// Waiting counts the unfinished messages; see [Lag.ExcludesHeld].
 	Waiting int64
 
 	// Oldest is when the oldest waiting message was published. It is zero when
@@ -38,8 +40,7 @@ type PartitionLag struct {
 	Oldest time.Time
 }
 
-// GroupLister is a log that can name the groups which read a topic. To
-// implement it also says how the transport counts [PartitionLag.Waiting].
+// GroupLister is a log that can name the groups which read a topic.
 type GroupLister interface {
 	Groups(ctx context.Context, topic string) ([]string, error)
 }

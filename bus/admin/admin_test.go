@@ -142,7 +142,7 @@ type queue struct {
 }
 
 func (q *queue) Lag(context.Context, transports.Subscription) (transports.Lag, error) {
-	return transports.Lag{Members: q.members, Partitions: append([]transports.PartitionLag{{Waiting: q.ready}}, q.idle...)}, nil
+	return transports.Lag{Members: q.members, Partitions: append([]transports.PartitionLag{{Waiting: q.ready}}, q.idle...), ExcludesHeld: true}, nil
 }
 
 func TestAnAgeThatTheBrokerCannotTellIsUnknownUnlessAMemberKnowsIt(t *testing.T) {

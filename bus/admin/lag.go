@@ -153,9 +153,6 @@ func readLag(ctx context.Context, b *bus.Bus, sub Subscription, local *bus.Stats
 	if err != nil {
 		return Lag{}, sub.failed("lag of", err)
 	}
-	// A log counts from the committed position. A queue counts only what it has
-	// not handed out.
-	_, isLog := reader.(transports.GroupLister)
 	// A member lists a queue only from its first delivery, and a lone queue may
 	// have competing consumers.
 	isMember := local != nil && len(local.Partitions) > 0
@@ -165,7 +162,7 @@ func readLag(ctx context.Context, b *bus.Bus, sub Subscription, local *bus.Stats
 	for _, p := range seen.Partitions {
 		merged := PartitionLag{Partition: p.Partition, Waiting: p.Waiting, Oldest: p.Oldest}
 		held, owned := heldOf(local, p.Partition)
-		if !isLog {
+		if seen.ExcludesHeld {
 			merged.Waiting += int64(held.InFlight)
 			merged.Partial = othersRun && (!owned || shared) && p.Partition >= 0
 		}

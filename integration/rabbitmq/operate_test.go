@@ -175,7 +175,7 @@ func TestLagCountsWhatWaitsAndKnowsNoAge(t *testing.T) {
 	must(t, transport.Publish(t.Context(), slices.Repeat([]transports.Message{{Topic: sub.Topic, Time: time.Now()}}, 64)))
 
 	for name, waiting := range map[string][]int64{"sub": {13, 13, 13, 13, 12}, "unordered": {64}} {
-		var want transports.Lag
+		want := transports.Lag{ExcludesHeld: true}
 		for partition, n := range waiting {
 			want.Partitions = append(want.Partitions, transports.PartitionLag{Partition: partition, Waiting: n})
 		}

@@ -15,6 +15,7 @@ func (t *Transport) Lag(ctx context.Context, sub transports.Subscription) (trans
 		if err != nil {
 			return lag, err
 		}
+		lag.ExcludesHeld = true
 		for partition, name := range queues {
 			q, err := s.findQueue(name)
 			if err != nil {

@@ -35,11 +35,9 @@ func TestFirstReleasesCheckpointsAreResumed(t *testing.T) {
 	})
 }
 
-// The sample of version 2 holds what that adds to version 1.
 func TestFirstReleasesSourceIsKept(t *testing.T) {
 	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		db.Load(t, "v1")
-		db.Load(t, "v2")
 		createTables(t, db)
 		sent := fill(t, db, 0, 12, 4)
 		var b broker
@@ -61,13 +59,9 @@ func TestReleasedSchemaNeverChanges(t *testing.T) {
 		"postgres": func() (string, error) { return pgxfeed.Schema(nil) },
 		"sqlite":   func() (string, error) { return sqlfeed.Schema("sqlite", nil) },
 	} {
-		var released string
-		for _, version := range []string{"v1", "v2"} {
-			golden, err := os.ReadFile("testdata/" + version + "." + dialect + ".sql")
-			must(t, err)
-			tables, _, _ := strings.Cut(string(golden), "INSERT INTO lanebus_feed")
-			released += tables
-		}
+		golden, err := os.ReadFile("testdata/v1." + dialect + ".sql")
+		must(t, err)
+		released, _, _ := strings.Cut(string(golden), "INSERT INTO lanebus_feed")
 		script, err := schema()
 		must(t, err)
 		if !strings.HasPrefix(script, strings.TrimSpace(released)) {

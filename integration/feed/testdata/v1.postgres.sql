@@ -18,6 +18,11 @@ CREATE TABLE IF NOT EXISTS "lanebus_feed_runners" (
 	PRIMARY KEY (feed, runner)
 );
 
+CREATE TABLE IF NOT EXISTS "lanebus_feed_sources" (
+	feed   text PRIMARY KEY,
+	source text NOT NULL
+);
+
 INSERT INTO "lanebus_feed_version" (version) VALUES (1) ON CONFLICT DO NOTHING;
 
 INSERT INTO lanebus_feed (feed, segment, position, runner, token, trouble) VALUES
@@ -28,3 +33,5 @@ INSERT INTO lanebus_feed (feed, segment, position, runner, token, trouble) VALUE
 INSERT INTO lanebus_feed_runners (feed, runner, joined_at, alive_until) VALUES
 	('public', 'sales-1/7/KZ4QW7NB2X', 1767225600000000, 1767225660000000),
 	('view', 'sales-2/7/OI7WK4ZB5N', 1767225600000000, 1767225660000000);
+
+INSERT INTO lanebus_feed_sources (feed, source) VALUES ('public', '/sales');

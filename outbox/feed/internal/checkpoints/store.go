@@ -90,7 +90,6 @@ func schemaOf(d database.Dialect, opts *Options) (database.Schema, error) {
 	alive_until bigint NOT NULL,
 	PRIMARY KEY (feed, runner)
 )`,
-	}, {
 		`CREATE TABLE IF NOT EXISTS ` + table.With("_sources").String() + ` (
 	feed   text PRIMARY KEY,
 	source text NOT NULL

@@ -107,6 +107,7 @@ func TestTheFileCanReferToVariables(t *testing.T) {
 
 var badFiles = []struct{ file, variable, want string }{
 	{billing("listner_count: 3"), "", `bus.yaml:5:5: unknown key "listner_count"; did you mean listener_count?`},
+	{billing("prefetch_count: 8"), "", "prefetch goes in the URL"},
 	{billing("delay: 3s"), "", "did you mean retry.delay?"},
 	{"ulr: memory://", "", "did you mean url?"},
 	{"colour: red", "", "the keys here are url, database_url"},

@@ -196,6 +196,10 @@ func readKey[T any](r *reader, keys []key[T], path string, e entry, seen seenAt,
 }
 
 func advise[T any](given string, keys []key[T], sections []string) string {
+	// Window would be a false friend: it does not bound what the broker sends.
+	if strings.HasPrefix(fold(given), "prefetch") {
+		return "; RabbitMQ's prefetch goes in the URL, as in amqp://host?prefetch=64"
+	}
 	known := slices.Clone(sections)
 	for _, k := range keys {
 		known = append(known, k.names...)

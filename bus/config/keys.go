@@ -87,7 +87,7 @@ var subscriptionKeys = []key[options]{
 	newKey("timeout", when.Duration, func(o *options, v time.Duration) { o.Timeout = v }),
 	newKey("ttl message_ttl", when.Duration, func(o *options, v time.Duration) { o.TTL = v }),
 	newKey("tombstones", boolean, func(o *options, v bool) { o.Tombstones = v }),
-	newKey("window prefetch prefetch_count", number(1, 1<<20), func(o *options, v int) { o.Window = v }),
+	newKey("window", number(1, 1<<20), func(o *options, v int) { o.Window = v }),
 	newKey("max_bytes", size, func(o *options, v int) { o.MaxBytes = v }),
 	newKey("queue queue_name", text(255), func(o *options, v string) { o.Queue = v }),
 }

@@ -128,6 +128,7 @@ func demonstrate(ctx context.Context, b *bus.Bus, db *sql.DB) error {
 	}
 
 	// A service that starts late can read the history, if the broker is a log.
+	// Start counts only when the group is new: on a later run it resumes where it was.
 	err = paid.Subscribe(ctx, b, "fraud-detection", react, &bus.SubscribeOptions{GroupID: "fraud-detection", Start: bus.Earliest})
 	if errors.Is(err, errors.ErrUnsupported) {
 		fmt.Println("fraud-detection: started late and cannot read the past, because this broker keeps no history")

@@ -8,7 +8,8 @@ import (
 
 // checkExposure refuses exports that hand out a type of an internal package.
 // apidiff knows such a type by its name alone, and would miss a change to its
-// fields and methods.
+// fields and methods. It also refuses fields that are exported by accident,
+// through an embedded type that the documentation does not show.
 func checkExposure(public []*types.Package) error {
 	var faults []error
 	for _, p := range public {
@@ -18,10 +19,32 @@ func checkExposure(public []*types.Package) error {
 					faults = append(faults, fmt.Errorf("%s.%s exposes %s", p.Path(), name, internal))
 				}}
 				w.visit(object.Type())
+				for _, field := range promoted(object.Type(), false) {
+					faults = append(faults, fmt.Errorf("%s.%s exposes field %s of an unexported type that it embeds", p.Path(), name, field))
+				}
 			}
 		}
 	}
 	return errors.Join(faults...)
+}
+
+// promoted names the exported fields that t gets from unexported embedded types.
+func promoted(t types.Type, hidden bool) (names []string) {
+	if pointer, ok := t.(*types.Pointer); ok {
+		t = pointer.Elem()
+	}
+	fields, ok := t.Underlying().(*types.Struct)
+	if !ok {
+		return nil
+	}
+	for field := range fields.Fields() {
+		if field.Exported() && hidden {
+			names = append(names, field.Name())
+		} else if !field.Exported() && field.Embedded() {
+			names = append(names, promoted(field.Type(), true)...)
+		}
+	}
+	return names
 }
 
 // walk visits every type that a user can reach from one export.

@@ -53,6 +53,7 @@ func TestCheckFailsExactlyOnWhatBreaksOrEscapesIt(t *testing.T) {
 		"a grown interface": {"[]byte }", "[]byte; Close() }", "break"},
 		"an alias":          {"func Open", "type Store = hidden.Store\nfunc Open", "exposes"},
 		"an embedded type":  {"private hidden.Store", "*hidden.Store", "exposes"},
+		"a promoted field":  {"func Open", "type settings struct{ Options }\ntype Bus struct{ *settings }\nfunc Open", "exposes field Options"},
 		"a result":          {"func Open", "func All() []*hidden.Store { return nil }\nfunc Open", "exposes"},
 	} {
 		put("bus/bus.go", strings.Replace(released, change.from, change.to, 1))

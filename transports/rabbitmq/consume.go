@@ -39,7 +39,7 @@ func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, me
 	defer conn.close()
 
 	c := &consumer{transport: t, sub: sub, member: member, conn: conn, claimed: make(chan struct{}, 1)}
-	c.prefetch = cmp.Or(l.prefetch, t.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, maxPrefetch), maxPrefetch))
+	c.prefetch = cmp.Or(l.prefetch, t.opts.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, maxPrefetch), maxPrefetch))
 	for partition, queue := range l.queues(sub) {
 		c.readers = append(c.readers, newReader(c, partition, queue))
 	}

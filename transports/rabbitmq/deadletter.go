@@ -18,7 +18,7 @@ func (t *Transport) DeadLetter(ctx context.Context, sub transports.Subscription,
 	if err == nil {
 		err = t.sendDeadLetter(ctx, sub, msg)
 	}
-	if t.NoDeclare || !errors.Is(err, transports.ErrNotFound) && !errors.Is(err, transports.ErrNoSubscribers) {
+	if t.opts.NoDeclare || !errors.Is(err, transports.ErrNotFound) && !errors.Is(err, transports.ErrNoSubscribers) {
 		return err
 	}
 	if err := t.checkDeadLetters(ctx, sub, (*session).declare); err != nil {

@@ -47,7 +47,7 @@ func (t *Transport) declare(ctx context.Context, sub transports.Subscription) (l
 		}
 		return l, err
 	})
-	if t.NoDeclare && errors.Is(err, transports.ErrNotFound) {
+	if t.opts.NoDeclare && errors.Is(err, transports.ErrNotFound) {
 		return l, fmt.Errorf("%w (declare=false creates nothing: run `lanebus declare` as a user who may configure)", err)
 	}
 	if err == nil && sub.Queue == "" {
@@ -77,7 +77,7 @@ func (t *Transport) agreeOnLayout(s *session, sub transports.Subscription) (layo
 	if !sub.Unordered {
 		known, _ := t.knownLayout(sub)
 		want.partitions = cmp.Or(sub.Config.Partitions, known.partitions, transports.DefaultPartitions)
-		want.prefetch = cmp.Or(t.Prefetch, known.prefetch, defaultPrefetch)
+		want.prefetch = cmp.Or(t.opts.Prefetch, known.prefetch, defaultPrefetch)
 	}
 	if sub.Config.Exchange != "" {
 		if err := s.findExchange(sub.Config.Exchange); err != nil {
@@ -85,7 +85,7 @@ func (t *Transport) agreeOnLayout(s *session, sub transports.Subscription) (layo
 		}
 	}
 	read := s.pinLayout
-	if t.NoDeclare {
+	if t.opts.NoDeclare {
 		read = s.findLayout
 	}
 	l, err := read(namesOf(sub), want)
@@ -96,7 +96,7 @@ func (t *Transport) agreeOnLayout(s *session, sub transports.Subscription) (layo
 	case sub.Resuming || sub.Unordered:
 	case sub.Config.Partitions != 0 && l.partitions != want.partitions:
 		err = fmt.Errorf("%w: field Partitions is %d, and the subscription has %d", transports.ErrMismatch, want.partitions, l.partitions)
-	case t.Prefetch != 0 && l.prefetch != want.prefetch:
+	case t.opts.Prefetch != 0 && l.prefetch != want.prefetch:
 		err = fmt.Errorf("%w: the prefetch is %d, and the subscription has %d; members that differ would reorder keys",
 			transports.ErrMismatch, want.prefetch, l.prefetch)
 	}
@@ -110,14 +110,14 @@ func (t *Transport) provideAll(s *session, sub transports.Subscription, l layout
 	if err := t.provide(s, backlogTopology(sub, l)); err != nil {
 		return err
 	}
-	if t.NoDeclare || !l.ordered() {
+	if t.opts.NoDeclare || !l.ordered() {
 		return nil // members can do without a seat that is missing
 	}
 	return s.declare(seatTopology(namesOf(sub), l.partitions))
 }
 
 func (t *Transport) provide(s *session, needed topology) error {
-	if t.NoDeclare {
+	if t.opts.NoDeclare {
 		return s.find(needed)
 	}
 	return s.declare(needed)

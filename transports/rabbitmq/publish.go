@@ -32,7 +32,7 @@ func (t *Transport) Publish(ctx context.Context, msgs []transports.Message) erro
 		if m.Config != nil && m.Config.Exchange != "" {
 			return route{exchange: m.Config.Exchange, key: m.Config.RoutingKey, optional: optional}
 		}
-		return route{exchange: m.Topic, key: routingKeys[t.bucket(m.Key)], create: !t.NoDeclare, optional: optional}
+		return route{exchange: m.Topic, key: routingKeys[t.bucket(m.Key)], create: !t.opts.NoDeclare, optional: optional}
 	})
 }
 
@@ -186,7 +186,7 @@ func (s *sender) writeOne(ctx context.Context, i int, m *transports.Message, r r
 
 func (s *sender) encode(m *transports.Message, r route) (amqp.Publishing, error) {
 	p := s.encoder.encode(m)
-	if marshaler := s.transport.Marshaler; marshaler != nil && !r.internal {
+	if marshaler := s.transport.opts.Marshaler; marshaler != nil && !r.internal {
 		custom, err := marshal(marshaler, p)
 		if err == nil {
 			p = custom

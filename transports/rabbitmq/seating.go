@@ -203,6 +203,6 @@ func (s *seating) sendClaim(ctx context.Context) error {
 		return err
 	}
 	return s.transport.send(ctx, []transports.Message{{Body: body}}, func(*transports.Message) route {
-		return route{exchange: s.names.members(), create: !s.transport.NoDeclare, optional: true, internal: true}
+		return route{exchange: s.names.members(), create: !s.transport.opts.NoDeclare, optional: true, internal: true}
 	})
 }

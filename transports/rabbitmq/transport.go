@@ -34,7 +34,7 @@ func init() {
 
 // Transport is a client of one RabbitMQ broker or cluster.
 type Transport struct {
-	settings
+	opts   Options
 	dialer *dialer
 	wire   wireFormat
 
@@ -77,7 +77,7 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 	}
 	d := newDialer(s)
 	t := &Transport{
-		settings: s, dialer: d, wire: wireFormat{marshaler: s.Marshaler},
+		opts: s.Options, dialer: d, wire: wireFormat{marshaler: s.Marshaler},
 		publishing: &link{dialer: d, role: "publish"},
 		control:    &link{dialer: d, role: "control"},
 	}

@@ -55,7 +55,7 @@ func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscrip
 	defer conn.close()
 	w := &walk{session: session{conn: conn}, transport: t, sub: sub}
 	sorter := letters.Sorter{Owner: ownerOf(sub)}
-	defer sorter.Warn(t.Logger, "rabbitmq: dead letters from another queue were left out; name that queue, or none for the subscription's own, to reach them")
+	defer sorter.Warn(t.opts.Logger, "rabbitmq: dead letters from another queue were left out; name that queue, or none for the subscription's own, to reach them")
 	visit = sorter.Only(visit)
 	var visitErr error
 	err = w.begin(ctx)

@@ -53,8 +53,8 @@ type Options struct {
 	// Logger gets changes of state, never a key or a body. Nil means [slog.Default].
 	Logger *slog.Logger
 
-	// BatchSize is the most rows that a relay reads or publishes at once. It
-	// holds up to nine times as many, which a crash can repeat. 0 means 1,000.
+	// BatchSize is the most rows that a relay reads or publishes at once. A
+	// crash repeats up to twice as many, and one more for each topic. 0 means 1,000.
 	BatchSize int
 
 	// Lease is how long a relay that has died or frozen keeps its share of the

@@ -78,8 +78,8 @@ func TestARelayCutOffFromItsDatabaseRepeatsOnlyWhatItHeld(t *testing.T) {
 		defer link.Heal() // or its stop would wait for the database
 		s.awaitPending(0)
 		flow.write(s, 10, 31, 31) // every repeat comes before these
-		if repeats := flow.verify(s, checker.Rules{}).Redeliveries; repeats == 0 || repeats > 9*batch {
-			t.Errorf("%d repeats, want 1 to %d", repeats, 9*batch)
+		if repeats := flow.verify(s, checker.Rules{}).Redeliveries; repeats == 0 || repeats > 2*batch {
+			t.Errorf("%d repeats, want 1 to %d", repeats, 2*batch)
 		}
 	})
 }

@@ -104,7 +104,7 @@ func TestEndingARelaysBackendInMidBatchLosesNothing(t *testing.T) {
 		s.commit(notes("t", 10, 50)...)
 		victim, link := endRelayInMidBatch(t, p, opts, s, broker)
 		s.awaitPending(0)
-		broker.judge(500, 9*batch)
+		broker.judge(500, 2*batch)
 		victim.awaitLog("cannot use the database")
 		if err := victim.Health(t.Context()); err == nil || strings.Contains(err.Error()+victim.log.String(), servers.Password) {
 			t.Fatalf("health says %v; it must fail, and show no password", err)

@@ -76,6 +76,29 @@ func TestAWaitingTopicHoldsUpNoOther(t *testing.T) {
 	})
 }
 
+func TestManySilentTopicsHoldUpNoOther(t *testing.T) {
+	const silentTopics, rows = 9, 100 // each has more than a relay takes of one topic
+	s, broker := newPlace(t, nativePgx).open(t, outbox.Options{BatchSize: 20}), newSink(t)
+	for i := range silentTopics {
+		s.commit(notes(fmt.Sprint("silent", i), 25, rows/25)...)
+	}
+	s.commit(notes("fine", 25, rows/25)...)
+	silent := newGate(broker)
+	s.relay(bus.PublisherFunc(func(ctx context.Context, msgs ...transports.Message) error {
+		if msgs[0].Topic == "fine" {
+			return broker.Publish(ctx, msgs...)
+		}
+		return silent.Publish(ctx, msgs...)
+	}))
+	s.awaitPending(silentTopics * rows)
+	if strings.Contains(s.log.String(), "messages wait") {
+		t.Error("the other topic had to wait until a publish was given up")
+	}
+	silent.open()
+	s.awaitPending(0)
+	broker.judge((silentTopics+1)*rows, 0)
+}
+
 func TestAHotKeyHoldsUpNoOther(t *testing.T) {
 	each(t, databases, func(t *testing.T, p place) {
 		const depth = 2000

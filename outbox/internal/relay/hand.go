@@ -22,6 +22,9 @@ const (
 	handBatches   = 8
 	lanesPerBatch = 8 // a key has its fill at this fraction of a batch
 
+	// overdueAfter is how long a publish may take before the rows behind it make way for other topics.
+	overdueAfter = 500 * time.Millisecond
+
 	// silentAfter is how long a publish may take before it counts as trouble.
 	silentAfter = 5 * time.Second
 )
@@ -42,6 +45,8 @@ type hand struct {
 	answers  []*store.Row // confirmed, or refused for good
 	refusals bool         // among the answers
 	until    time.Time    // no wave starts after it
+	flight   load         // of the waves under way
+	heldBack bool         // a wave waits for the answers to be deleted
 }
 
 // topic is the rows of one topic that the broker has not answered for.
@@ -59,6 +64,10 @@ type topic struct {
 	err      error
 	failures int
 	retryAt  time.Time
+}
+
+func (t *topic) overdue(now time.Time) bool {
+	return !t.waveStart.IsZero() && now.Sub(t.waveStart) > overdueAfter
 }
 
 func newHand(c Config) *hand {
@@ -84,7 +93,7 @@ func (h *hand) room() (skipped []scope, ok bool) {
 	now := time.Now()
 	for name, t := range h.topics {
 		switch {
-		case t.halted, t.rows >= topicBatches*h.BatchSize, t.bytes >= topicBytes,
+		case t.halted, t.overdue(now), t.rows >= topicBatches*h.BatchSize, t.bytes >= topicBytes,
 			t.err != nil && (t.rows > 0 || now.Before(t.retryAt)):
 			skipped = append(skipped, wholeTopic(name))
 		case t.rows > 0:
@@ -96,8 +105,10 @@ func (h *hand) room() (skipped []scope, ok bool) {
 		}
 	}
 	// A key's later rows must not be read until its parking is stored.
-	return skipped, len(h.rows) < handBatches*h.BatchSize && h.bytes < handBytes && !h.refusals
+	return skipped, !h.full() && !h.refusals
 }
+
+func (h *hand) full() bool { return len(h.rows) >= handBatches*h.BatchSize || h.bytes >= handBytes }
 
 func (h *hand) idsFrom(from int64) []int64 {
 	h.mu.Lock()
@@ -191,20 +202,25 @@ type halt struct {
 	err     error
 }
 
-// takeHalted empties the topics whose last wave failed, and lets them go on.
+// takeHalted empties the topics whose last wave failed, and lets them go on. A
+// full hand also lets go of the rows that wait behind an overdue wave.
 func (h *hand) takeHalted() (halts []halt) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	now := time.Now()
 	for _, t := range h.topics {
-		if t.halted {
+		switch {
+		case t.halted:
 			halts = append(halts, halt{t.name, h.drop(t, append(t.queue.Clear(), t.failed...)), t.err})
 			t.halted, t.failed = false, nil
+		case h.full() && t.overdue(now) && !t.queue.Empty():
+			halts = append(halts, halt{t.name, h.drop(t, t.queue.Clear()), nil})
 		}
 	}
 	return halts
 }
 
-// answered returns the rows to delete or park. urgent says that reads wait for that.
+// answered returns the rows to delete or park. urgent says that reads or waves wait for that.
 func (h *hand) answered() (rows []*store.Row, urgent bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -212,7 +228,7 @@ func (h *hand) answered() (rows []*store.Row, urgent bool) {
 }
 
 func (h *hand) urgent() bool {
-	return h.refusals || 2*len(h.answers) >= h.BatchSize || len(h.answers) > 0 && h.bytes >= handBytes/2
+	return h.refusals || h.heldBack || 2*len(h.answers) >= h.BatchSize || len(h.answers) > 0 && h.bytes >= handBytes/2
 }
 
 // finished lets go of the first n answers.
@@ -222,7 +238,7 @@ func (h *hand) finished(n int) {
 	for _, row := range h.answers[:n] {
 		h.remove(row)
 	}
-	h.answers = slices.Clone(h.answers[n:])
+	h.answers, h.heldBack = slices.Clone(h.answers[n:]), false
 	h.refusals = slices.ContainsFunc(h.answers, func(row *store.Row) bool { return row.Err != nil })
 }
 

@@ -3,7 +3,7 @@
 // One goroutine does all the work on the database, in turns: it records what the
 // broker answered, renews its lease, releases scheduled rows and reads. Each
 // topic with rows in hand has a goroutine that publishes them in waves, so a
-// slow topic or a slow statement delays no other.
+// slow topic delays no other, and a publish overlaps the delete of the last.
 package relay
 
 import (
@@ -147,8 +147,8 @@ func (r *relay) loop(ctx, work context.Context) error {
 }
 
 // turn does what is due on the database. more says that it should be called again at once.
-func (r *relay) turn(ctx context.Context) (found int, more bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, max(r.Store.Lease, stopTimeout))
+func (r *relay) turn(work context.Context) (found int, more bool, err error) {
+	ctx, cancel := context.WithTimeout(work, max(r.Store.Lease, stopTimeout))
 	defer cancel()
 	// The lease comes first, so that its report tells of a failure of the rest.
 	if err := r.renew(ctx); err != nil {
@@ -157,6 +157,7 @@ func (r *relay) turn(ctx context.Context) (found int, more bool, err error) {
 	if err := r.finish(ctx, false); err != nil {
 		return 0, false, err
 	}
+	r.hand.startSenders(work) // those that waited for the delete publish during the read
 	moreDue, err := r.releaseDue(ctx)
 	if err != nil {
 		return 0, false, err
@@ -206,7 +207,7 @@ func (r *relay) rest(ctx context.Context, found int) {
 	}
 }
 
-// settleHalted deals with the topics whose last wave failed.
+// settleHalted deals with the topics whose last wave failed or is overdue.
 func (r *relay) settleHalted() error {
 	for _, h := range r.hand.takeHalted() {
 		r.floors.rewind(wholeTopic(h.topic), h.firstID)

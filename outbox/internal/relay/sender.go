@@ -43,8 +43,15 @@ func (h *hand) nextWave(t *topic) []*store.Row {
 		}
 		return nil
 	}
+	wave := t.queue.Next(h.waveSize(t))
+	if len(wave) == 0 {
+		t.sending, h.heldBack = false, true
+		Signal(h.attention)
+		return nil
+	}
 	t.waveStart = now
-	return t.queue.Next(h.BatchSize)
+	h.flight.add(wave, 1)
+	return wave
 }
 
 func (h *hand) publish(ctx context.Context, wave []*store.Row) []transports.Result {
@@ -65,6 +72,7 @@ func (h *hand) record(t *topic, wave []*store.Row, results []transports.Result) 
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	t.waveStart = time.Time{}
+	h.flight.add(wave, -1)
 	var cause error
 	refusals := false
 	for i, row := range wave {

@@ -41,6 +41,15 @@ func (q *Queue[L, T]) Next(limit int) []T {
 	return wave
 }
 
+// Heads yields the items that Next would return, and removes none.
+func (q *Queue[L, T]) Heads(yield func(T) bool) {
+	for _, lane := range q.turns {
+		if !yield(q.lanes[lane][0]) {
+			return
+		}
+	}
+}
+
 // Empty reports whether no item is left.
 func (q *Queue[L, T]) Empty() bool { return len(q.turns) == 0 }
 

@@ -1,5 +1,5 @@
-// Package database_test runs the migrations that the outbox, the inbox and the
-// feed share.
+// Package database_test runs the layer that the outbox, the inbox and the feed
+// share, on every driver.
 package database_test
 
 import (

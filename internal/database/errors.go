@@ -5,14 +5,10 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/lanebus/lanebus/internal/backoff"
 )
 
 // The drivers' errors, known by their methods so that none is linked.
@@ -104,59 +100,4 @@ func sqliteCode(err error) int {
 
 func hasAnyPrefix(s string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(s, p) })
-}
-
-// conflictPatience ends the wait for a lock that is never released, so that the
-// caller can report it.
-const conflictPatience = time.Minute
-
-var conflictPace = backoff.Policy{Min: 500 * time.Microsecond, Max: 10 * time.Millisecond}
-
-// Persist repeats attempt while it fails with a conflict; see [IsConflict].
-func Persist[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
-	start := time.Now()
-	for failures := 1; ; failures++ {
-		result, err := attempt()
-		if !IsConflict(err) || time.Since(start) > conflictPatience {
-			return result, err
-		}
-		if !conflictPace.Wait(ctx, failures) {
-			return result, fmt.Errorf("%w: %w", ctx.Err(), err)
-		}
-	}
-}
-
-// persistent is a pool whose statements, each a transaction of its own, are
-// repeated after a conflict.
-type persistent struct{ DB }
-
-// Persistent gives a driver's pool the behaviour that [DB] promises.
-func Persistent(db DB) DB { return persistent{db} }
-
-func (p persistent) Exec(ctx context.Context, statement string, args ...any) (int64, error) {
-	return Persist(ctx, func() (int64, error) { return p.DB.Exec(ctx, statement, args...) })
-}
-
-func (p persistent) Query(ctx context.Context, each func(Row) error, statement string, args ...any) error {
-	var final error // once a row was seen, a repeat would show it twice
-	_, err := Persist(ctx, func() (struct{}, error) {
-		seen := false
-		err := p.DB.Query(ctx, func(row Row) error {
-			seen = true
-			return each(row)
-		}, statement, args...)
-		if seen {
-			final, err = err, nil
-		}
-		return struct{}{}, err
-	})
-	return errors.Join(err, final)
-}
-
-func (p persistent) Begin(ctx context.Context) (Tx, error) {
-	return Persist(ctx, func() (Tx, error) { return p.DB.Begin(ctx) })
-}
-
-func (p persistent) BeginAtDefault(ctx context.Context) (Tx, error) {
-	return Persist(ctx, func() (Tx, error) { return p.DB.BeginAtDefault(ctx) })
 }

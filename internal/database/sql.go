@@ -13,8 +13,12 @@ func FromSQL(ctx context.Context, db *sql.DB) (DB, error) {
 	if db == nil {
 		return nil, errors.New("the database is nil")
 	}
+	connections := func() (inUse, limit int) {
+		stats := db.Stats()
+		return stats.InUse, stats.MaxOpenConnections
+	}
 	// SQLite is asked second, because a failed statement goes into PostgreSQL's log.
-	asker := Persistent(sqlPool{sqlQuerier{db, Postgres}, db})
+	asker := Persistent(sqlPool{sqlQuerier{db, Postgres}, db}, connections)
 	version, err := Value[string](ctx, asker, "SELECT version()")
 	switch {
 	case err == nil && strings.HasPrefix(version, "PostgreSQL"):
@@ -27,7 +31,7 @@ func FromSQL(ctx context.Context, db *sql.DB) (DB, error) {
 	if _, err := Value[string](ctx, asker, "SELECT sqlite_version()"); err != nil {
 		return nil, fmt.Errorf("the database is neither PostgreSQL nor SQLite: %w", err)
 	}
-	return Persistent(sqlPool{sqlQuerier{db, SQLite}, db}), nil
+	return Persistent(sqlPool{sqlQuerier{db, SQLite}, db}, connections), nil
 }
 
 // FromSQLTx wraps a transaction that the caller began and will end.

@@ -36,7 +36,8 @@ var (
 	All      = []Driver{Pgx, Stdlib, Pq, SQLite}
 )
 
-const poolSize = 12
+// PoolSize is the most connections that each pool opens.
+const PoolSize = 12
 
 // DB is one database, as one process sees it.
 type DB struct {
@@ -75,8 +76,8 @@ func Open(t testing.TB, driver Driver, url string) *DB {
 	open := func() *sql.DB {
 		db, err := sql.Open(map[Driver]string{Pgx: "pgx", Stdlib: "pgx", Pq: "postgres", SQLite: "sqlite"}[driver], url)
 		Must(t, err)
-		db.SetMaxOpenConns(poolSize)
-		db.SetMaxIdleConns(poolSize)
+		db.SetMaxOpenConns(PoolSize)
+		db.SetMaxIdleConns(PoolSize)
 		t.Cleanup(func() { _ = db.Close() })
 		return db
 	}
@@ -87,7 +88,7 @@ func Open(t testing.TB, driver Driver, url string) *DB {
 	}
 	config, err := pgxpool.ParseConfig(url)
 	Must(t, err)
-	config.MaxConns = poolSize
+	config.MaxConns = PoolSize
 	db.Pool, err = pgxpool.NewWithConfig(context.Background(), config)
 	Must(t, err)
 	t.Cleanup(db.Pool.Close)

@@ -19,7 +19,11 @@ func FromPool(pool *pgxpool.Pool) (database.DB, error) {
 	if pool == nil {
 		return nil, errors.New("the pool is nil")
 	}
-	return listener{database.Persistent(pgxPool{querier{pool}, pool}), pool}, nil
+	connections := func() (inUse, limit int) {
+		stat := pool.Stat()
+		return int(stat.AcquiredConns()), int(stat.MaxConns())
+	}
+	return listener{database.Persistent(pgxPool{querier{pool}, pool}, connections), pool}, nil
 }
 
 // FromTx wraps a transaction that the caller began and will end.

@@ -1,0 +1,39 @@
+package database_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lanebus/lanebus/integration/internal/dbtest"
+	"github.com/lanebus/lanebus/internal/database"
+)
+
+func TestADeadlineNamesAPoolWithNoFreeConnection(t *testing.T) {
+	dbtest.Each(t, dbtest.Postgres, func(t *testing.T, db *dbtest.DB) {
+		pool, err := wrap(t, db)
+		dbtest.Must(t, err)
+		expired, cancel := context.WithDeadline(t.Context(), time.Now())
+		defer cancel()
+		check := func(crowded bool) {
+			t.Helper()
+			_, execErr := pool.Exec(expired, "SELECT 1")
+			_, queryErr := database.Value[int64](expired, pool, "SELECT 1")
+			_, beginErr := pool.Begin(expired)
+			for _, err := range []error{execErr, queryErr, beginErr} {
+				if !errors.Is(err, context.DeadlineExceeded) || strings.Contains(err.Error(), "pool is in use") != crowded {
+					t.Fatalf("crowded is %v, and the error: %v", crowded, err)
+				}
+			}
+		}
+		for range dbtest.PoolSize {
+			check(false)
+			tx, err := pool.Begin(t.Context())
+			dbtest.Must(t, err)
+			defer tx.Rollback(t.Context())
+		}
+		check(true)
+	})
+}

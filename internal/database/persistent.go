@@ -1,0 +1,81 @@
+package database
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/lanebus/lanebus/internal/backoff"
+)
+
+// conflictPatience ends the wait for a lock that is never released, so that the
+// caller can report it.
+const conflictPatience = time.Minute
+
+var conflictPace = backoff.Policy{Min: 500 * time.Microsecond, Max: 10 * time.Millisecond}
+
+// Persist repeats attempt while it fails with a conflict; see [IsConflict].
+func Persist[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
+	start := time.Now()
+	for failures := 1; ; failures++ {
+		result, err := attempt()
+		if !IsConflict(err) || time.Since(start) > conflictPatience {
+			return result, err
+		}
+		if !conflictPace.Wait(ctx, failures) {
+			return result, fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+	}
+}
+
+// persistent is a pool whose statements, each a transaction of its own, are
+// repeated after a conflict.
+type persistent struct {
+	DB
+	connections func() (inUse, limit int)
+}
+
+// Persistent gives a driver's pool the behaviour that [DB] promises. A limit
+// of 0 connections means none.
+func Persistent(db DB, connections func() (inUse, limit int)) DB { return persistent{db, connections} }
+
+// persistIn is [Persist] that tells a crowded pool from a silent database. The
+// drivers report both as a bare deadline.
+func persistIn[T any](ctx context.Context, p persistent, attempt func() (T, error)) (T, error) {
+	result, err := Persist(ctx, attempt)
+	if errors.Is(err, context.DeadlineExceeded) {
+		if inUse, limit := p.connections(); limit > 0 && inUse >= limit {
+			err = fmt.Errorf("%w (every connection of the pool is in use: it has %d, and each transactional handler holds one)", err, limit)
+		}
+	}
+	return result, err
+}
+
+func (p persistent) Exec(ctx context.Context, statement string, args ...any) (int64, error) {
+	return persistIn(ctx, p, func() (int64, error) { return p.DB.Exec(ctx, statement, args...) })
+}
+
+func (p persistent) Query(ctx context.Context, each func(Row) error, statement string, args ...any) error {
+	var final error // once a row was seen, a repeat would show it twice
+	_, err := persistIn(ctx, p, func() (struct{}, error) {
+		seen := false
+		err := p.DB.Query(ctx, func(row Row) error {
+			seen = true
+			return each(row)
+		}, statement, args...)
+		if seen {
+			final, err = err, nil
+		}
+		return struct{}{}, err
+	})
+	return errors.Join(err, final)
+}
+
+func (p persistent) Begin(ctx context.Context) (Tx, error) {
+	return persistIn(ctx, p, func() (Tx, error) { return p.DB.Begin(ctx) })
+}
+
+func (p persistent) BeginAtDefault(ctx context.Context) (Tx, error) {
+	return persistIn(ctx, p, func() (Tx, error) { return p.DB.BeginAtDefault(ctx) })
+}

@@ -68,6 +68,7 @@ type Item struct {
 	lane       *lane // nil once the item has left its lane
 	behind     *Item // in the lane
 	arrived    time.Time
+	serial     uint64 // rises with each item that the scheduler takes
 	size       int
 	running    bool
 }

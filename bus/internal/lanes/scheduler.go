@@ -38,6 +38,7 @@ type Scheduler struct {
 	ready   readyQueue
 	windows map[*Window]struct{}
 	counts  [verdicts]int64
+	serial  uint64
 	stopped bool
 
 	work       sync.Cond
@@ -105,6 +106,8 @@ func (s *Scheduler) noteIfAllGone() {
 }
 
 func (s *Scheduler) enqueue(it *Item) {
+	s.serial++
+	it.serial = s.serial
 	key := s.cfg.KeyOf(&it.Delivery)
 	if key != "" {
 		if l := s.lanes[key]; l != nil {
@@ -133,9 +136,9 @@ func (s *Scheduler) place(l *lane, delay time.Duration) {
 	case l.head == nil:
 		s.retire(l)
 	case delay <= 0:
-		s.ready.push(l)
+		s.ready.resume(l)
 	default:
-		l.state = laneWaiting
+		l.state, l.late = laneWaiting, true
 		var timer *time.Timer
 		timer = time.AfterFunc(delay, func() {
 			s.mu.Lock()

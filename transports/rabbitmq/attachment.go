@@ -11,10 +11,6 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-// ackDelay is how long a message that finished ahead of others waits for them,
-// so that one acknowledgement can cover them all.
-const ackDelay = 10 * time.Millisecond
-
 var errCancelled = errors.New("the broker cancelled the consumer, as it does when the queue is deleted or a message is held too long")
 
 // attachment is one consumer on one channel. The broker does not say which
@@ -30,15 +26,15 @@ type attachment struct {
 	changed  <-chan struct{}
 	waiting  []transports.Delivery // received, and not yet taken by the window
 	progress transports.Progress
-	unacked  []int64 // finished
+	acks     acks
 	acked    bool
 	ackTimer *time.Timer
-	ackDue   <-chan time.Time // nil unless the timer runs
 }
 
 // serve returns nil after a clean hand-over.
 func (a *attachment) serve(ctx context.Context) error {
-	a.ackTimer = time.NewTimer(ackDelay)
+	a.acks.prefetch, a.ackTimer = a.prefetch, time.NewTimer(ackQuiet)
+	a.ackTimer.Stop()
 	defer a.ackTimer.Stop()
 	err := a.pump(ctx)
 	a.current.Store(notConsuming)
@@ -85,7 +81,7 @@ func (a *attachment) pump(ctx context.Context) error {
 		case <-a.changed:
 			err = a.acknowledge(false)
 			a.offer()
-		case <-a.ackDue:
+		case <-a.ackTimer.C:
 			err = a.acknowledge(true)
 		case <-a.nudge:
 			if a.wanted.Load() != a.priority || a.window != nil && a.outranked() {
@@ -125,44 +121,18 @@ func (a *attachment) offer() {
 	}
 }
 
-// acknowledge covers all below the floor at once. What finished above it is
-// acknowledged singly, when told to or when it ties up much of the prefetch.
+// acknowledge sends what is due, or with all, everything that has finished.
 func (a *attachment) acknowledge(all bool) error {
 	a.window.Progress(&a.progress)
-	a.unacked = append(a.unacked, a.progress.Finished...)
-
-	// The tag must be one not yet acknowledged, or the broker closes the channel.
-	var highest int64
-	floor := a.progress.Floor()
-	a.unacked = slices.DeleteFunc(a.unacked, func(tag int64) bool {
-		if tag < floor {
-			highest = max(highest, tag)
-		}
-		return tag < floor
-	})
 	a.conn.socket.hold()
 	defer a.conn.socket.release()
-	if highest > 0 {
-		if err := a.ack(highest, true); err != nil {
-			return err
-		}
+	wait, err := a.acks.settle(&a.progress, time.Now(), all, a.ack)
+	if wait > 0 {
+		a.ackTimer.Reset(wait)
+	} else {
+		a.ackTimer.Stop()
 	}
-	if all || 2*len(a.unacked) >= a.prefetch {
-		slices.Sort(a.unacked) // the broker searches from the oldest
-		for _, tag := range a.unacked {
-			if err := a.ack(tag, false); err != nil {
-				return err
-			}
-		}
-		a.unacked = a.unacked[:0]
-	}
-	if len(a.unacked) == 0 {
-		a.ackDue = nil
-	} else if a.ackDue == nil {
-		a.ackTimer.Reset(ackDelay)
-		a.ackDue = a.ackTimer.C
-	}
-	return nil
+	return err
 }
 
 func (a *attachment) ack(tag int64, multiple bool) error {

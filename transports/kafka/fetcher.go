@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
-
-	"github.com/lanebus/lanebus/transports"
 )
 
 const (
@@ -19,18 +17,6 @@ const (
 	readAheadBytes   = 1 << 20
 	deliveryOverhead = 160
 )
-
-// chunk is what one fetch brought for one partition.
-type chunk struct {
-	deliveries []transports.Delivery
-	next       int64 // where the following chunk starts
-	size       int
-
-	// gap says that the offsets from gapFrom to next are gone. If next is not
-	// above gapFrom, the partition has started over.
-	gap     bool
-	gapFrom int64
-}
 
 // feed is one partition that a fetcher reads ahead.
 type feed struct {
@@ -94,6 +80,7 @@ func (f *fetcher) remove(fd *feed) {
 
 // next gives back the chunk that the caller has used up, and takes another.
 func (f *fetcher) next(fd *feed, used chunk) (chunk, bool) {
+	used.recycle()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	wasFull := fd.buffered >= readAheadBytes
@@ -174,14 +161,22 @@ func (f *fetcher) fetch(slot fetchSlot, feeds []*feed) {
 func (f *fetcher) fill(fd *feed, res *sarama.FetchResponse) error {
 	var c chunk
 	at, from := fd.cursor.at, fd.cursor.offset
+	left := countRecords(res.GetBlock(at.topic, at.partition))
 	end, err := fd.cursor.read(res, func(r stored) bool {
+		if isMarks(r) {
+			return true
+		}
+		if len(c.deliveries) == chunkDeliveries {
+			f.mu.Lock()
+			fd.push(c, r.offset)
+			f.mu.Unlock()
+			c, left = chunk{}, left-chunkDeliveries
+		}
 		if c.deliveries == nil {
-			c.deliveries = make([]transports.Delivery, 0, countRecords(res.GetBlock(at.topic, at.partition)))
+			c = newChunk(left)
 		}
-		if !isMarks(r) {
-			c.deliveries = append(c.deliveries, f.t.deliver(fd.topic, r))
-			c.size += deliveryOverhead + recordSize(r.Record)
-		}
+		c.deliveries = append(c.deliveries, f.t.deliver(fd.topic, r))
+		c.size += deliveryOverhead + recordSize(r.Record)
 		return true
 	})
 	if err != nil {
@@ -191,12 +186,16 @@ func (f *fetcher) fill(fd *feed, res *sarama.FetchResponse) error {
 	defer f.mu.Unlock()
 	fd.behind = fd.cursor.offset < end && fd.cursor.offset > from
 	if fd.cursor.offset > from {
-		fd.push(c)
+		fd.push(c, fd.cursor.offset)
 	}
 	return nil
 }
 
+// countRecords is a guess, as it leaves out the legacy format.
 func countRecords(block *sarama.FetchResponseBlock) (n int) {
+	if block == nil {
+		return 0
+	}
 	for _, records := range block.RecordsSet {
 		if records.RecordBatch != nil {
 			n += len(records.RecordBatch.Records)
@@ -206,8 +205,8 @@ func countRecords(block *sarama.FetchResponseBlock) (n int) {
 }
 
 // push needs the fetcher's mutex.
-func (fd *feed) push(c chunk) {
-	c.next, c.size = fd.cursor.offset, c.size+deliveryOverhead
+func (fd *feed) push(c chunk, next int64) {
+	c.next, c.size = next, c.size+deliveryOverhead
 	fd.chunks = append(fd.chunks, c)
 	fd.buffered += c.size
 	signal(fd.ready)
@@ -244,7 +243,7 @@ func (f *fetcher) mend(feeds []*feed) {
 		if oldest, ends, err := c.retained(f.ctx, at); err == nil && (from < oldest[at] || from > ends[at]) {
 			f.mu.Lock()
 			fd.cursor.offset, fd.behind = oldest[at], true
-			fd.push(chunk{gap: true, gapFrom: from})
+			fd.push(chunk{gap: true, gapFrom: from}, oldest[at])
 			f.mu.Unlock()
 		}
 	}

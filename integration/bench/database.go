@@ -91,7 +91,7 @@ func measureTransactions(ctx context.Context, r *round, c client) (sample, error
 	if _, err := db.pool.Exec(ctx, `CREATE TABLE orders (id bigint PRIMARY KEY, customer text NOT NULL, cents bigint NOT NULL)`); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(db.connectAll(ctx), r.startConsumer(ctx, c, c.publish, r.record)); err != nil {
+	if err := errors.Join(db.warmAll(ctx, r.bodies(0, 1)), r.startConsumer(ctx, c, c.publish, r.record)); err != nil {
 		return nil, err
 	}
 	took, err := r.timed(func() error { return r.inParallel(ctx, writers, db.placeOrder) })
@@ -103,22 +103,35 @@ func measureTransactions(ctx context.Context, r *round, c client) (sample, error
 }
 
 func (db *database) placeOrder(ctx context.Context, bodies [][]byte) error {
-	return pgx.BeginFunc(ctx, db.pool, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, `INSERT INTO orders VALUES ($1, $2, 1999)`, indexOf(bodies[0]), keyOf(bodies[0])); err != nil {
-			return err
-		}
-		return db.insert(ctx, tx, bodies)
-	})
+	return pgx.BeginFunc(ctx, db.pool, func(tx pgx.Tx) error { return db.writeOrder(ctx, tx, bodies) })
 }
 
-// connectAll fills the pool, so that connecting is not timed.
-func (db *database) connectAll(ctx context.Context) error {
+func (db *database) writeOrder(ctx context.Context, tx pgx.Tx, bodies [][]byte) error {
+	if _, err := tx.Exec(ctx, `INSERT INTO orders VALUES ($1, $2, 1999)`, indexOf(bodies[0]), keyOf(bodies[0])); err != nil {
+		return err
+	}
+	return db.insert(ctx, tx, bodies)
+}
+
+// warmAll fills the pool and rehearses on each connection, so that neither
+// connecting nor a new backend's first plans are timed.
+func (db *database) warmAll(ctx context.Context, bodies [][]byte) error {
+	const rehearsals = 6 // PostgreSQL plans a statement five times before it keeps the plan
 	for range writers {
 		conn, err := db.pool.Acquire(ctx)
 		if err != nil {
 			return err
 		}
 		defer conn.Release()
+		for range rehearsals {
+			tx, err := conn.Begin(ctx)
+			if err == nil {
+				err = errors.Join(db.writeOrder(ctx, tx, bodies), tx.Rollback(ctx))
+			}
+			if err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	lanebusoutbox "github.com/lanebus/lanebus/outbox"
 	"github.com/lanebus/lanebus/outbox/pgxoutbox"
 )
 
@@ -23,9 +24,9 @@ type outbox struct {
 
 type openOutbox func(context.Context, *round, *pgxpool.Pool, client) (outbox, error)
 
-func openLanebusOutbox(ctx context.Context, _ *round, pool *pgxpool.Pool, c client) (outbox, error) {
+func openLanebusOutbox(ctx context.Context, r *round, pool *pgxpool.Pool, c client) (outbox, error) {
 	to := c.(*lanebusClient)
-	box, err := pgxoutbox.New(ctx, pool, nil)
+	box, err := pgxoutbox.New(ctx, pool, &lanebusoutbox.Options{PollOnly: r.pollOnly})
 	return outbox{
 		insert: func(ctx context.Context, tx pgx.Tx, bodies [][]byte) error {
 			return to.topic.Publish(ctx, box.Tx(tx), bodies...)

@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/lanebus/lanebus/internal/ids"
 	"github.com/lanebus/lanebus/internal/keyhash"
 	"github.com/lanebus/lanebus/transports"
 )
@@ -31,12 +32,32 @@ var routingKeys = func() (slots [len(keyNames)]string) {
 }()
 
 // rawAMQP is amqp091-go with pipelined confirms and cumulative acknowledgements.
-// Its messages are bare bodies, with no ID and no header.
+// Its messages are bare bodies, with no ID and no header, unless it is given some.
 type rawAMQP struct {
 	exchange   string
 	queues     []string
 	publishing *amqp.Channel
 	consuming  *amqp.Connection
+	headers    headersOf // nil for none
+}
+
+type headersOf func(body []byte) amqp.Table
+
+// watermillHeaders is what Watermill's own publisher would add.
+func watermillHeaders([]byte) amqp.Table { return amqp.Table{transports.HeaderID: uuid.NewString()} }
+
+func lanebusHeaders(body []byte) amqp.Table {
+	now := time.Now().UTC()
+	return amqp.Table{transports.HeaderID: ids.New(now), transports.HeaderKey: keyOf(body), transports.HeaderTime: now.Format(time.RFC3339Nano)}
+}
+
+// openRawAMQPWithHeaders tells what our three headers cost from what our code does.
+func openRawAMQPWithHeaders(_ context.Context, r *round) (client, error) {
+	c, err := newRawAMQP(r, partitions)
+	if err == nil {
+		c.headers = lanebusHeaders
+	}
+	return c, err
 }
 
 func openRawAMQP(queues int) openClient {
@@ -99,18 +120,11 @@ func (c *rawAMQP) declare() error {
 }
 
 func (c *rawAMQP) publish(ctx context.Context, bodies [][]byte) error {
-	return c.send(ctx, bodies, false)
-}
-
-func (c *rawAMQP) fill(ctx context.Context, bodies [][]byte) error { return c.publish(ctx, bodies) }
-
-// send can add the ID that Watermill's own publisher would.
-func (c *rawAMQP) send(ctx context.Context, bodies [][]byte, withID bool) error {
 	confirms := make([]*amqp.DeferredConfirmation, len(bodies))
 	for i, body := range bodies {
 		m := amqp.Publishing{DeliveryMode: amqp.Persistent, Body: body}
-		if withID {
-			m.Headers = amqp.Table{transports.HeaderID: uuid.NewString()}
+		if c.headers != nil {
+			m.Headers = c.headers(body)
 		}
 		var err error
 		if confirms[i], err = c.publishing.PublishWithDeferredConfirm(c.exchange, routingKeys[keyIndex(body)], false, false, m); err != nil {
@@ -128,6 +142,8 @@ func (c *rawAMQP) send(ctx context.Context, bodies [][]byte, withID bool) error 
 	}
 	return nil
 }
+
+func (c *rawAMQP) fill(ctx context.Context, bodies [][]byte) error { return c.publish(ctx, bodies) }
 
 func (c *rawAMQP) consume(ctx context.Context, handle func([]byte) error) error {
 	group, ctx := errgroup.WithContext(ctx)

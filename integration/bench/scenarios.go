@@ -29,6 +29,7 @@ type entry struct {
 	outbox    openOutbox
 	listeners int  // Lanebus's ListenerCount; 0 is its default
 	failing   bool // 1% of the messages fail once
+	pollOnly  bool // Lanebus's outbox sends no NOTIFY
 	times     int  // multiplies the size of a round
 	keyCount  int
 }
@@ -123,12 +124,16 @@ func publishSingly(b broker) heat {
 }
 
 func consumeEmpty(b broker) heat {
-	return heat{
+	h := heat{
 		scenario: "consume", title: "Consume a backlog with an empty handler",
 		measure: measureBacklog(0), ordered: true, shows: []metric{rate},
 		entries: field(b, on(b, 30e3, 300e3), on(b, 20e3, 100e3), on(b, 30e3, 300e3)),
 		targets: []target{faster(lanebus, on(b, 1.4, 3), watermill), faster(lanebus, on(b, 0.8, 0.5), raw), faster(lanebus, 0.8, rawSingle)},
 	}
+	if b.name == rabbitMQ.name {
+		h.entries = append(h.entries, entry{name: "raw-our-headers", open: openRawAMQPWithHeaders, expect: 30e3})
+	}
+	return h
 }
 
 func consumeInOrder(b broker) heat {
@@ -221,6 +226,7 @@ func businessTransaction() heat {
 		measure: measureTransactions, lead: leadMessages, shows: []metric{rate},
 		entries: []entry{
 			{name: lanebus, open: openLanebus, outbox: openLanebusOutbox, expect: 4000},
+			{name: "lanebus-no-notify", open: openLanebus, outbox: openLanebusOutbox, expect: 4000, pollOnly: true},
 			{name: watermill, open: openGoChannel(true), outbox: openForwarder(10 * time.Millisecond), expect: 4000},
 			{name: plain, open: openLanebus, outbox: openPlainOutbox, expect: 4000},
 		},

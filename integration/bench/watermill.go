@@ -20,7 +20,7 @@ type watermillClient struct {
 	subscriber message.Subscriber
 	sources    []string // what to subscribe to
 	readers    int      // for each source
-	filler     func(ctx context.Context, bodies [][]byte, withID bool) error
+	filler     func(ctx context.Context, bodies [][]byte) error
 }
 
 // openWatermillAMQP is tuned with confirms, quorum queues, a channel pool and a
@@ -31,6 +31,7 @@ func openWatermillAMQP(queues int) openClient {
 		if err != nil {
 			return nil, err
 		}
+		bare.headers = watermillHeaders
 		config := wmamqp.NewDurablePubSubConfig(r.brokerURL(), wmamqp.GenerateQueueNameTopicName)
 		config.Publish.ConfirmDelivery, config.Publish.ChannelPoolSize = true, publishers
 		config.Consume.Qos.PrefetchCount = prefetch
@@ -45,7 +46,7 @@ func openWatermillAMQP(queues int) openClient {
 			return nil, err
 		}
 		r.closeAtEnd(subscriber)
-		return &watermillClient{topic: r.topic, publisher: publisher, subscriber: subscriber, sources: bare.queues, readers: 1, filler: bare.send}, nil
+		return &watermillClient{topic: r.topic, publisher: publisher, subscriber: subscriber, sources: bare.queues, readers: 1, filler: bare.publish}, nil
 	}
 }
 
@@ -79,7 +80,8 @@ func openWatermillKafka(ctx context.Context, r *round) (client, error) {
 		return nil, err
 	}
 	r.closeAtEnd(subscriber)
-	return &watermillClient{topic: r.topic, publisher: publisher, subscriber: subscriber, sources: []string{r.topic}, readers: partitions, filler: bare.send}, nil
+	fill := func(ctx context.Context, bodies [][]byte) error { return bare.send(ctx, bodies, true) }
+	return &watermillClient{topic: r.topic, publisher: publisher, subscriber: subscriber, sources: []string{r.topic}, readers: partitions, filler: fill}, nil
 }
 
 func watermillMessages(bodies [][]byte) []*message.Message {
@@ -95,7 +97,7 @@ func (c *watermillClient) publish(_ context.Context, bodies [][]byte) error {
 }
 
 func (c *watermillClient) fill(ctx context.Context, bodies [][]byte) error {
-	return c.filler(ctx, bodies, true)
+	return c.filler(ctx, bodies)
 }
 
 func (c *watermillClient) consume(ctx context.Context, handle func([]byte) error) error {

@@ -63,6 +63,10 @@ func newRawSarama(ctx context.Context, r *round) (*rawSarama, error) {
 	}
 	config := tuneSarama(sarama.NewConfig())
 	config.Producer.Idempotent, config.Net.MaxOpenRequests = true, 1
+	if r.batched {
+		// Left alone it sends a batch's first message by itself, and waits for the answer.
+		config.Producer.Flush.Messages, config.Producer.Flush.Frequency = batchSize, 5*time.Millisecond
+	}
 	producer, err := sarama.NewAsyncProducer(hosts, config)
 	if err != nil {
 		return nil, err

@@ -30,6 +30,7 @@ type round struct {
 	entry
 	*ledger
 	broker    broker
+	batched   bool
 	urls      map[string]string
 	topic     string
 	profile   string // a file's path, or ""
@@ -134,7 +135,7 @@ func (s *settings) runRound(ctx context.Context, h heat, e entry, n, number int)
 	defer cancel()
 
 	r := &round{
-		entry: e, ledger: newLedger(n+h.lead, cmp.Or(e.keyCount, defaultKeys)), broker: h.broker, urls: s.urls,
+		entry: e, ledger: newLedger(n+h.lead, cmp.Or(e.keyCount, defaultKeys)), broker: h.broker, batched: h.batched, urls: s.urls,
 		topic: "bench_" + strings.ToLower(rand.Text()[:12]), abort: abort,
 	}
 	if s.profileDir != "" && number > 0 {

@@ -15,6 +15,7 @@ type heat struct {
 	targets         []target
 
 	ordered   bool    // disorder within a key fails the round
+	batched   bool    // messages are published 500 at a time, which the raw clients may rely on
 	lead      int     // untimed messages that get the consumer going
 	fixedSize bool    // the warm-up does not resize the rounds
 	stretch   float64 // multiplies the length of a round
@@ -107,7 +108,7 @@ func on[T any](b broker, forRabbitMQ, forKafka T) T {
 func publishBatches(b broker) heat {
 	return heat{
 		scenario: "publish-batch", title: "Publish batches of 500, confirmed",
-		measure: measureBatches, ordered: true, lead: leadMessages, shows: []metric{rate},
+		measure: measureBatches, ordered: true, batched: true, lead: leadMessages, shows: []metric{rate},
 		entries: field(b, on(b, 20e3, 100e3), on(b, 1500.0, 5000), on(b, 20e3, 100e3)),
 		targets: []target{faster(lanebus, 12, watermill), faster(lanebus, 0.85, raw), faster(lanebus, 0.85, rawSingle)},
 	}
@@ -126,7 +127,7 @@ func publishSingly(b broker) heat {
 func consumeEmpty(b broker) heat {
 	h := heat{
 		scenario: "consume", title: "Consume a backlog with an empty handler",
-		measure: measureBacklog(0), ordered: true, shows: []metric{rate},
+		measure: measureBacklog(0), ordered: true, batched: true, shows: []metric{rate},
 		entries: field(b, on(b, 30e3, 300e3), on(b, 20e3, 100e3), on(b, 30e3, 300e3)),
 		targets: []target{faster(lanebus, on(b, 1.4, 3), watermill), faster(lanebus, on(b, 0.8, 0.5), raw), faster(lanebus, 0.8, rawSingle)},
 	}
@@ -159,7 +160,7 @@ func drainOutbox(b broker) heat {
 	entries[0].outbox, entries[1].outbox, entries[2].outbox = openLanebusOutbox, openForwarder(0), openPlainOutbox
 	return heat{
 		scenario: "outbox-drain", title: "Drain an outbox in PostgreSQL, with a consumer running",
-		measure: measureDrain, ordered: true, lead: leadMessages, shows: []metric{rate},
+		measure: measureDrain, ordered: true, batched: true, lead: leadMessages, shows: []metric{rate},
 		entries: entries, targets: []target{faster(lanebus, 10, watermill)},
 	}
 }

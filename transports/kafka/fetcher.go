@@ -18,11 +18,15 @@ const (
 	deliveryOverhead = 160
 )
 
+var errReplaced = errors.New("the topic was deleted and created again")
+
 // feed is one partition that a fetcher reads ahead.
 type feed struct {
 	cursor cursor // belongs to the fetch in progress, while busy
 	topic  string // that its messages are delivered under
 	ready  chan struct{}
+
+	topicID sarama.Uuid // of the topic in which the cursor has its place
 
 	chunks    []chunk
 	buffered  int
@@ -64,7 +68,7 @@ func (f *fetcher) add(feeds ...*feed) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, fd := range feeds {
-		fd.behind = true
+		fd.behind, fd.topicID = true, f.t.cluster.topicID(fd.cursor.at.topic)
 		f.feeds[fd] = struct{}{}
 	}
 	f.dispatch()
@@ -139,6 +143,9 @@ func (f *fetcher) fetch(slot fetchSlot, feeds []*feed) {
 		wait = pollWait
 	}
 	res, fetchErr := f.t.cluster.fetch(f.ctx, slot.addr, wait, cursors...)
+	if fetchErr == nil {
+		fetchErr = f.lookAgain(feeds)
+	}
 	var failed, fetched []*feed
 	for _, fd := range feeds {
 		err := fetchErr
@@ -158,9 +165,27 @@ func (f *fetcher) fetch(slot fetchSlot, feeds []*feed) {
 	}
 }
 
+// lookAgain describes the topics whose last fetch failed. A fetch
+// goes by name, so one that works again may have read a new topic of that name.
+func (f *fetcher) lookAgain(feeds []*feed) (err error) {
+	var parts []topicPartition
+	for _, fd := range feeds {
+		if fd.err != nil {
+			parts = append(parts, fd.cursor.at)
+		}
+	}
+	if len(parts) > 0 {
+		_, err = f.t.cluster.describe(f.ctx, topicsOf(parts)...)
+	}
+	return err
+}
+
 func (f *fetcher) fill(fd *feed, res *sarama.FetchResponse) error {
 	var c chunk
 	at, from := fd.cursor.at, fd.cursor.offset
+	if replaced(fd.topicID, f.t.cluster.topicID(at.topic)) {
+		return errReplaced // until the reader's topicWatch sees it too
+	}
 	left := countRecords(res.GetBlock(at.topic, at.partition))
 	end, err := fd.cursor.read(res, func(r stored) bool {
 		if isMarks(r) {

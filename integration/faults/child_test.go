@@ -91,7 +91,7 @@ type child struct {
 
 func (s *stage) spawn(p part) *child {
 	s.Helper()
-	p.URL, p.Topic, p.Member = s.impatient(s.broker.URL), s.topic.Name, s.newMemberName()
+	p.URL, p.Topic, p.Member = s.broker.Impatient(s.broker.URL), s.topic.Name, s.newMemberName()
 	p.Record = filepath.Join(s.TempDir(), "record")
 	s.must(os.WriteFile(p.Record, nil, 0o600))
 	s.records = append(s.records, p.Record)

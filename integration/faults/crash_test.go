@@ -61,7 +61,7 @@ func TestLateAcknowledgementSettlesNothing(t *testing.T) {
 		defer release()
 		var tries atomic.Int32
 		// Nothing succeeds here but the late result, so whatever that settled would be lost.
-		b, leave := s.join(s.impatient(link.URL), func(ctx context.Context, m handler.Message[message]) error {
+		b, leave := s.join(s.broker.Impatient(link.URL), func(ctx context.Context, m handler.Message[message]) error {
 			if m.Key != "held" || tries.Add(1) > 1 {
 				return handler.Unavailable(errNotYet)
 			}

@@ -23,14 +23,14 @@ func liveHeap() int64 {
 	return int64(stats.HeapAlloc)
 }
 
-// addBacklog publishes n bodies that do not compress, over 1,000 keys.
-func (s *stage) addBacklog(n, size int) {
+// addBacklog publishes n bodies that do not compress, over some keys. An ID is the place in its key.
+func (s *stage) addBacklog(n, size, keys int) {
 	body := make([]byte, size)
 	_, _ = rand.Read(body) // never fails
 	batch := make([]handler.Message[[]byte], max(1, min(5000, 8*mebibyte/size)))
 	for sent := 0; sent < n; sent += len(batch) {
 		for i := range batch {
-			batch[i] = handler.Message[[]byte]{Meta: handler.Meta{Key: strconv.Itoa((sent + i) % 1000)}, Data: body}
+			batch[i] = handler.Message[[]byte]{Meta: handler.Meta{Key: strconv.Itoa((sent + i) % keys), ID: strconv.Itoa(1 + (sent+i)/keys)}, Data: body}
 		}
 		s.must(bus.Topic[[]byte]{Name: s.topic.Name}.PublishMessages(s.ctx, s.publisher, batch[:min(len(batch), n-sent)]...))
 	}
@@ -64,17 +64,19 @@ func (s *stage) blockedHeap() int64 {
 	return heap
 }
 
-func TestHeapIsBoundedWithLargeMessages(t *testing.T) {
-	onEachBroker(t, 1, func(s *stage) {
-		const size, backlog = 900_000, 400
-		// The bounds of docs/guarantees.md, for one partition, and some slack.
-		bound := int64(256*size*5/4 + 8*mebibyte)
-		if s.broker.Log {
-			bound = (64 + 2 + 16 + 8) * mebibyte
-		}
-		s.addBacklog(backlog, size)
-		if heap := s.blockedHeap(); heap > bound {
-			s.Errorf("the member holds %d MiB of a backlog of %d, want at most %d", heap/mebibyte, backlog*size/mebibyte, bound/mebibyte)
-		}
-	})
+const largeBacklog, largeBacklogKeys = 400, 200
+
+func TestHeapIsBoundedWithLargeMessages(t *testing.T) { onEachBroker(t, 1, blockOnLargeMessages) }
+
+func blockOnLargeMessages(s *stage) {
+	const size = 900_000
+	// The bounds of docs/guarantees.md, for one partition, and some slack.
+	bound := int64(256*size*5/4 + 8*mebibyte)
+	if s.broker.Log {
+		bound = (64 + 2 + 16 + 8) * mebibyte
+	}
+	s.addBacklog(largeBacklog, size, largeBacklogKeys)
+	if heap := s.blockedHeap(); heap > bound {
+		s.Errorf("the member holds %d MiB of a backlog of %d, want at most %d", heap/mebibyte, largeBacklog*size/mebibyte, bound/mebibyte)
+	}
 }

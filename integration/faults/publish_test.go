@@ -17,14 +17,7 @@ import (
 func (s *stage) publish(ctx context.Context, b *bus.Bus, messages ...message) error {
 	err := s.topic.Publish(ctx, b, messages...)
 	for i, result := range transports.Results(len(messages), err) {
-		switch result.Fate {
-		case bus.Stored:
-			s.check.Sent(messages[i])
-		case bus.Refused:
-			s.check.RolledBack(messages[i])
-		case bus.Unknown:
-			s.check.Uncertain(messages[i])
-		}
+		s.check.Published(result.Fate, messages[i])
 	}
 	return err
 }

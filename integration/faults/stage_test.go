@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -65,18 +64,6 @@ func (s *stage) must(err error) {
 	if err != nil {
 		s.Fatal(err)
 	}
-}
-
-// impatient makes the broker give up on a silent member within seconds.
-func (s *stage) impatient(url string) string {
-	separator := "?"
-	if strings.Contains(url, "?") {
-		separator = "&"
-	}
-	if s.broker.Log {
-		return url + separator + "session_timeout=2s"
-	}
-	return url + separator + "heartbeat=1"
 }
 
 func (s *stage) open(url string) *bus.Bus {

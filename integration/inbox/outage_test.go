@@ -13,6 +13,7 @@ import (
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/idempotency"
+	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/integration/internal/dbtest"
 	"github.com/lanebus/lanebus/integration/internal/servers"
 	"github.com/lanebus/lanebus/integration/internal/testenv"
@@ -90,10 +91,8 @@ func rideOutAStoppedDatabase(t *testing.T, broker testenv.Broker) {
 	const messages = 40
 	server := servers.Postgres(t, nil)
 	admin := dbtest.Open(t, dbtest.Pgx, server.URL)
-	admin.Exec(t, createEffects)
-	b, err := bus.Open(t.Context(), broker.URL, nil)
-	must(t, err)
-	defer b.Close()
+	f := newFlow(t, broker, admin, 1)
+	defer f.bus.Close()
 
 	// The first handlers to start are still running when the server stops.
 	var done, refused, other, effects atomic.Int64
@@ -121,13 +120,13 @@ func rideOutAStoppedDatabase(t *testing.T, broker testenv.Broker) {
 		}
 	}
 	const listeners = 2
-	topic, subscriptions := bus.Topic[[]byte]{Name: testenv.Name(t), Partitions: 1}, 0
+	subscriptions := 0
 	for _, driver := range dbtest.Postgres {
 		in := open(t, dbtest.Open(t, driver, server.URL))
 		for name, h := range map[string]handler.Raw{
 			"transaction": in.transactional(func(ctx context.Context, tx dbtest.Tx, m raw) error {
 				straddle(ctx)
-				return writeEffect(ctx, tx, m)
+				return writeOwnEffect(ctx, tx, m)
 			}, nil),
 			"claim": idempotency.Middleware(in, &idempotency.Options{Lease: time.Minute})(func(ctx context.Context, _ raw) error {
 				straddle(ctx)
@@ -136,15 +135,16 @@ func rideOutAStoppedDatabase(t *testing.T, broker testenv.Broker) {
 			}),
 		} {
 			subscriptions++
-			must(t, topic.Subscribe(t.Context(), b, fmt.Sprint(driver, "-", name), count(h), &bus.SubscribeOptions{
+			f.subscribe(fmt.Sprint(driver, "-", name), count(h), &bus.SubscribeOptions{
 				ListenerCount: listeners, Retry: bus.Retry{MaxAttempts: 1, Delay: 5 * time.Millisecond, MaxDelay: 300 * time.Millisecond},
-			}))
+			})
 		}
 	}
-	for range messages {
-		must(t, topic.Publish(t.Context(), b, []byte("order")))
+	for key := range messages / 2 {
+		f.send(1, fmt.Sprint(key))
+		f.send(2, fmt.Sprint(key))
 	}
-	defer dbtest.Background(t, b.Run)()
+	defer dbtest.Background(t, f.bus.Run)()
 	for range listeners * subscriptions {
 		dbtest.Receive(t, started)
 	}
@@ -169,6 +169,10 @@ func rideOutAStoppedDatabase(t *testing.T, broker testenv.Broker) {
 	admin.Await(t, total/2, countEffects)
 	if effects.Load() != total/2 {
 		t.Errorf("%d effects outside the database, want %d", effects.Load(), total/2)
+	}
+	for _, driver := range dbtest.Postgres {
+		f.verify(fmt.Sprint(driver, "-transaction"), checker.Rules{Clean: true, Effects: true})
+		f.verify(fmt.Sprint(driver, "-claim"), checker.Rules{Clean: true})
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/idempotency"
 	"github.com/lanebus/lanebus/idempotency/pgxinbox"
+	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/integration/internal/dbtest"
 	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/outbox/pgxoutbox"
@@ -72,12 +73,6 @@ const (
 )
 
 func TestKillAtAnyPointLeavesOneRowAndOneOutgoingMessage(t *testing.T) {
-	connect := func(t *testing.T, url string) *bus.Bus {
-		b, err := bus.Open(t.Context(), url, nil)
-		must(t, err)
-		t.Cleanup(func() { must(t, b.Close()) })
-		return b
-	}
 	if dbtest.InChild(t, func(db *dbtest.DB, args []string) {
 		hangAt := func(point string) {
 			if point == args[2] {
@@ -104,24 +99,23 @@ func TestKillAtAnyPointLeavesOneRowAndOneOutgoingMessage(t *testing.T) {
 			points.Go(func() {
 				t.Run(point, func(t *testing.T) {
 					db := dbtest.New(t, dbtest.Pgx)
-					db.Exec(t, createEffects)
-					orders := bus.Topic[[]byte]{Name: testenv.Name(t), Partitions: 1}
-					b, bill, redelivered := connect(t, broker.URL), billing(t, db, func() {}), make(chan error, 10)
-					must(t, orders.Subscribe(t.Context(), b, "billing", func(ctx context.Context, m raw) error {
+					f, bill, redelivered := newFlow(t, broker, db, 1), billing(t, db, func() {}), make(chan error, 10)
+					f.subscribe("billing", func(ctx context.Context, m raw) error {
 						err := bill(ctx, m)
 						redelivered <- err
 						return err
-					}, nil))
-					must(t, orders.Publish(t.Context(), b, []byte("order")))
+					}, nil)
+					f.send(1, "order")
 
-					child := dbtest.Start(t, db, broker.URL, orders.Name, point)
+					child := dbtest.Start(t, db, broker.URL, f.topic.Name, point)
 					child.Await(t, point)
 					child.Kill()
 					wantBilled(t, db, committed)
 
-					dbtest.Background(t, b.Run)
+					dbtest.Background(t, f.bus.Run)
 					must(t, dbtest.Receive(t, redelivered))
 					wantBilled(t, db, 1)
+					f.verify("billing", checker.Rules{Effects: true})
 				})
 			})
 		}
@@ -141,17 +135,22 @@ func TestCopiesRacingInTwoProcessesLeaveOneRowAndOneOutgoingMessage(t *testing.T
 	db.Exec(t, createEffects)
 	billing(t, db, nil) // creates the tables
 
-	// The lock is the starting line.
-	line, err := db.Admin.BeginTx(t.Context(), nil)
-	must(t, err)
-	defer line.Rollback() //nolint:errcheck // it fails after the commit
-	must(t, dbtest.Exec(t.Context(), line, "LOCK TABLE lanebus_inbox"))
-	children := []*dbtest.Child{dbtest.Start(t, db), dbtest.Start(t, db)}
-	db.Await(t, 1, fmt.Sprintf(`SELECT (count(*) > %d)::int FROM pg_stat_activity
-		WHERE datname = current_database() AND wait_event_type = 'Lock'`, copiesEach))
-	must(t, line.Commit())
+	var children []*dbtest.Child
+	startTogether(t, db, copiesEach, func() { children = append(children, dbtest.Start(t, db), dbtest.Start(t, db)) })
 	for _, child := range children {
 		child.Await(t, "failed: false")
 	}
 	wantBilled(t, db, 1)
+}
+
+// startTogether holds back what launch sets off, until more than n copies wait for the inbox.
+func startTogether(t *testing.T, db *dbtest.DB, n int, launch func()) {
+	line, err := db.Admin.BeginTx(t.Context(), nil)
+	must(t, err)
+	defer line.Rollback() //nolint:errcheck // it fails after the commit
+	must(t, dbtest.Exec(t.Context(), line, "LOCK TABLE lanebus_inbox"))
+	launch()
+	db.Await(t, 1, fmt.Sprintf(`SELECT (count(*) > %d)::int FROM pg_stat_activity
+		WHERE datname = current_database() AND wait_event_type = 'Lock'`, n))
+	must(t, line.Commit())
 }

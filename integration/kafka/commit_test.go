@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/integration/internal/proxy"
 	"github.com/lanebus/lanebus/integration/internal/servers"
 )
@@ -58,21 +59,25 @@ func TestCommitsPassTransactionsAndAbortedRecordsAreNeverHandled(t *testing.T) {
 	writer := r.client(kgo.TransactionalID(r.topic.Name))
 	begin := func(value string) {
 		r.must(writer.BeginTransaction())
-		r.must(writer.ProduceSync(t.Context(), &kgo.Record{Topic: r.topic.Name, Value: []byte(value)}).FirstErr())
+		r.check.Enter(oneKey, value)
+		r.must(writer.ProduceSync(t.Context(), &kgo.Record{Topic: r.topic.Name, Key: []byte(oneKey), Value: []byte(value)}).FirstErr())
 	}
 	transact := func(value string, end kgo.TransactionEndTry) {
 		begin(value)
 		r.must(writer.EndTransaction(t.Context(), end))
+		if end == kgo.TryCommit {
+			r.check.Sent(r.check.Find(value))
+		}
 	}
 	transact("aborted", kgo.TryAbort)
 	transact("committed", kgo.TryCommit)
 	transact("aborted", kgo.TryAbort)
 	transact("committed too", kgo.TryCommit)
-	m := r.join(joining{})
+	m := r.join(joining{handle: r.record})
 	m.expect("committed", "committed too")
 
 	begin("open, then aborted")
-	r.publish("behind it")
+	r.send("behind it")
 	r.awaitWaiting(2)
 	r.must(writer.EndTransaction(t.Context(), kgo.TryAbort))
 	r.await("the commit to pass the last marker", func() bool { offset, _ := r.committed(); return offset == 11 })
@@ -81,6 +86,7 @@ func TestCommitsPassTransactionsAndAbortedRecordsAreNeverHandled(t *testing.T) {
 
 	transact("aborted while nobody reads", kgo.TryAbort)
 	r.awaitWaiting(0)
+	r.judge(checker.Rules{Clean: true})
 }
 
 // fakeBroker rejects each commit for which reject gives an error.
@@ -116,15 +122,16 @@ func TestRejectedCommitsShowInHealthAndResume(t *testing.T) {
 		t.Run(rejection.Message, func(t *testing.T) {
 			var current atomic.Pointer[kerr.Error]
 			r := fakeBroker(t, func(string) *kerr.Error { return current.Load() })
-			m := r.join(joining{})
+			m := r.join(joining{handle: r.record})
 			m.awaitOwning(1)
 			current.Store(rejection)
-			r.publish("a", "b")
+			r.send("a", "b")
 			m.awaitHealth("commits are failing")
 			current.Store(nil)
 			m.awaitHealth("")
 			r.awaitWaiting(0)
 			m.expect("a", "b")
+			r.judge(checker.Rules{Clean: true})
 		})
 	}
 }

@@ -64,9 +64,7 @@ func (l *load) publish(ctx context.Context, publisher int) {
 		err := l.transport.Publish(brief, msgs)
 		cancel()
 		for i, result := range transports.Results(len(msgs), err) {
-			map[transports.Fate]func(...checker.Message){
-				stored: l.checker.Sent, refused: l.checker.RolledBack, unknown: l.checker.Uncertain,
-			}[result.Fate](sent[i])
+			l.checker.Published(result.Fate, sent[i])
 		}
 		if err == nil {
 			l.confirmed[publisher].Add(1)

@@ -2,6 +2,7 @@ package kafka_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"maps"
 	"slices"
@@ -15,13 +16,15 @@ import (
 
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/transports"
 )
 
 func TestDeletedRecordsAreReportedAsAGap(t *testing.T) {
 	r := shared(t, 1)
 	r.declare()
-	r.publish("a", "b", "c", "d", "e")
+	r.publish("a", "b", "c")
+	r.send("d", "e")
 	res, err := (&kmsg.DeleteRecordsRequest{TimeoutMillis: 30_000, Topics: []kmsg.DeleteRecordsRequestTopic{
 		{Topic: r.topic.Name, Partitions: []kmsg.DeleteRecordsRequestTopicPartition{{Offset: 3}}},
 	}}).RequestWith(t.Context(), r.peer)
@@ -29,8 +32,9 @@ func TestDeletedRecordsAreReportedAsAGap(t *testing.T) {
 	r.must(kerr.ErrorForCode(res.Topics[0].Partitions[0].ErrorCode))
 	r.awaitWaiting(2)
 
-	m := r.join(joining{})
+	m := r.join(joining{handle: r.record})
 	m.expect("d", "e")
+	r.judge(checker.Rules{Clean: true})
 	if stats := m.stats(); stats.Gaps != 1 || stats.Missed != 3 {
 		t.Errorf("%d gaps and %d missed, want 1 and 3", stats.Gaps, stats.Missed)
 	}
@@ -50,41 +54,49 @@ func TestOffsetBeyondTheLogStartsOverWithAGap(t *testing.T) {
 
 func TestRecreatedTopicIsReadFromItsStart(t *testing.T) {
 	r := shared(t, 1)
-	m := r.join(joining{})
-	r.publish("a", "b")
+	m := r.join(joining{handle: r.record})
+	r.send("a", "b")
 	r.awaitWaiting(0)
 
 	// The publisher recreates it, and fills it past the member's position.
 	r.deleteTopic(r.topic.Name)
 	r.await("the deletion", func() bool { return r.describe(r.topic.Name).ErrorCode != 0 || m.stats().Gaps > 0 })
 	later := numbered("later", 10)
-	r.publish(later...)
+	r.send(later...)
 	r.await("every message, and a gap", func() bool {
 		return slices.Equal(slices.Compact(m.bodies()), append([]string{"a", "b"}, later...)) && m.stats().Gaps > 0
 	})
 	m.awaitHealth("")
 	r.awaitWaiting(0)
+	// Until the member notices, it reads the new topic from its place in the old one.
+	r.judge(checker.Rules{Unordered: true})
 }
 
 func TestNewPartitionsAreReadFromTheirStart(t *testing.T) {
 	r := shared(t, 1)
-	m := r.join(joining{opts: bus.SubscribeOptions{Start: bus.Latest}})
+	m := r.join(joining{opts: bus.SubscribeOptions{Start: bus.Latest}, handle: r.record})
 	m.awaitOwning(1)
 	res, err := (&kmsg.CreatePartitionsRequest{TimeoutMillis: 30_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: r.topic.Name, Count: 3}}}).
 		RequestWith(t.Context(), r.peer)
 	r.must(err)
 	r.must(kerr.ErrorForCode(res.Topics[0].ErrorCode))
 	r.await("the partitions", func() bool { return len(r.describe(r.topic.Name).Partitions) == 3 })
+	r.check.Sent(r.check.Enter("", "one", "two")...)
 	r.produce(&kgo.Record{Partition: 1, Value: []byte("one")}, &kgo.Record{Partition: 2, Value: []byte("two")})
 	m.expect("one", "two")
+	r.judge(checker.Rules{Clean: true})
 }
 
 func TestCompactedTopicRebuildsATableAndForgetsADeletedKey(t *testing.T) {
 	r := shared(t, 1)
 	r.topic.Compact, r.sub.Config.Compact = true, true
 	r.declare()
+	newest := map[string]checker.Message{}
 	put := func(key, value string) {
-		r.must(r.transport.Publish(t.Context(), []transports.Message{{Topic: r.topic.Name, Key: key, Body: []byte(value), Tombstone: value == ""}}))
+		id := rand.Text()
+		newest[key] = r.check.Enter(key, id)[0]
+		r.check.Uncertain(newest[key]) // compaction may take it
+		r.must(r.transport.Publish(t.Context(), []transports.Message{{Topic: r.topic.Name, ID: id, Key: key, Body: []byte(value), Tombstone: value == ""}}))
 	}
 	put("ann", "secret")
 	for i := range 5 {
@@ -102,8 +114,13 @@ func TestCompactedTopicRebuildsATableAndForgetsADeletedKey(t *testing.T) {
 		return !slices.Contains(log, "secret") && !slices.Contains(log, "version 0")
 	})
 
-	m := r.join(joining{opts: bus.SubscribeOptions{Tombstones: true}})
+	m := r.join(joining{opts: bus.SubscribeOptions{Tombstones: true}, handle: func(_ context.Context, m message) error {
+		r.check.Handled("member", r.check.Find(m.ID))
+		return nil
+	}})
 	r.awaitWaiting(0)
+	r.check.Sent(slices.Collect(maps.Values(newest))...)
+	r.judge(checker.Rules{Clean: true})
 	table := map[string]string{}
 	for _, msg := range m.messages() {
 		if table[msg.Key] = string(msg.Data); msg.Tombstone {
@@ -149,6 +166,7 @@ func TestMessageStaysUntilItsDeadLetterIsStored(t *testing.T) {
 	big := r.messages("big")
 	big[0].Body = make([]byte, transports.MaxBodyBytes)
 	r.must(r.transport.Publish(t.Context(), big))
+	r.check.Sent(r.check.Enter("big", "big")...)
 	m.awaitHealth("dead letters cannot be stored")
 	if got := r.waiting(); got != 1 {
 		t.Fatalf("%d waiting, want 1", got)
@@ -156,9 +174,12 @@ func TestMessageStaysUntilItsDeadLetterIsStored(t *testing.T) {
 
 	r.deleteTopic(r.sub.DeadLetters())
 	r.awaitWaiting(0)
-	if letters := r.walk(all(transports.Keep)); len(letters) != 1 || len(letters[0].Body) != transports.MaxBodyBytes {
+	letters := r.walk(all(transports.Keep))
+	if len(letters) != 1 || len(letters[0].Body) != transports.MaxBodyBytes {
 		t.Fatalf("%d dead letters, want the big one whole", len(letters))
 	}
+	r.check.DeadLettered(r.check.Find(letters[0].ID))
+	r.judge(checker.Rules{Clean: true})
 	if got := r.setting(r.sub.DeadLetters(), "retention.ms"); got != "-1" {
 		t.Errorf("the topic came back with a retention.ms of %s", got)
 	}

@@ -14,6 +14,7 @@ import (
 	watermill "github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/integration/internal/proxy"
 	"github.com/lanebus/lanebus/internal/keyhash"
 	"github.com/lanebus/lanebus/transports"
@@ -108,8 +109,8 @@ func TestBlackHoledLinkMeetsDeadlinesWithExactFates(t *testing.T) {
 	r := shared(t, 1)
 	link := proxy.New(t, r.url)
 	transport, closing := r.open(link.URL, nil), r.open(link.URL, nil)
-	r.must(transport.Publish(t.Context(), r.messages("first")))
-	r.must(closing.Publish(t.Context(), r.messages("second")))
+	r.must(r.sendWith(t.Context(), transport, r.messages("first")))
+	r.must(r.sendWith(t.Context(), closing, r.messages("second")))
 	link.BlackHole()
 	within := func(d time.Duration) context.Context {
 		ctx, cancel := context.WithTimeout(t.Context(), d)
@@ -120,25 +121,27 @@ func TestBlackHoledLinkMeetsDeadlinesWithExactFates(t *testing.T) {
 	// Only one batch is on its way at a time, so the second has not left.
 	msgs := r.messages("sent", "queued")
 	msgs[0].Body, msgs[1].Body = make([]byte, 900_000), make([]byte, 900_000)
-	err := transport.Publish(within(2*time.Second), msgs)
+	err := r.sendWith(within(2*time.Second), transport, msgs)
 	r.wantError(err, context.DeadlineExceeded)
 	r.wantFates(err, unknown, refused)
 	r.wantError(transport.Ping(within(100*time.Millisecond)), context.DeadlineExceeded)
 	r.wantError(transport.Declare(within(100*time.Millisecond), r.sub), context.DeadlineExceeded)
 
 	result := make(chan error, 1)
-	go func() { result <- closing.Publish(t.Context(), r.messages("closed")) }()
+	go func() { result <- r.sendWith(t.Context(), closing, r.messages("closed")) }()
 	r.wantError(closing.Ping(within(100*time.Millisecond)), context.DeadlineExceeded)
 	r.must(closing.Close())
 	r.wantError(<-result, transports.ErrClosed)
 
 	link.Heal()
-	r.must(transport.Publish(t.Context(), r.messages("last")))
+	r.must(r.sendWith(t.Context(), transport, r.messages("last")))
 	for _, record := range r.records(r.topic.Name, func(all []*kgo.Record) bool { return slices.Contains(values(all), "last") }) {
 		if string(record.Key) == "queued" {
 			t.Error("a refused message was stored")
 		}
+		r.check.Handled("reader", r.check.Find(string(record.Key)))
 	}
+	r.judge(checker.Rules{Clean: true})
 }
 
 func TestPublishGivesUpAfterItsTimeoutAndSaysWhy(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/integration/internal/servers"
 	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/transports"
@@ -40,6 +41,7 @@ type rig struct {
 	sub       transports.Subscription
 	transport *kafka.Transport
 	peer      *kgo.Client
+	check     *checker.ByID
 }
 
 // shared returns a rig on the shared broker, and makes the test parallel.
@@ -51,7 +53,7 @@ func shared(t *testing.T, partitions int) *rig {
 
 func newRig(t *testing.T, url, topic string, partitions int) *rig {
 	t.Helper()
-	r := &rig{T: t, url: url, topic: bus.Topic[[]byte]{Name: topic, Partitions: partitions}}
+	r := &rig{T: t, url: url, check: checker.NewByID(), topic: bus.Topic[[]byte]{Name: topic, Partitions: partitions}}
 	r.sub = transports.Subscription{Topic: topic, Name: "sub", Config: transports.TopicConfig{Partitions: partitions}}
 	r.transport, r.peer = r.open(url, nil), r.client()
 	return r

@@ -3,23 +3,52 @@ package outbox_test
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"testing"
 	"time"
 
 	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/outbox"
 	"github.com/lanebus/lanebus/transports"
 )
 
-func TestTheWorkForARowDoesNotGrowWithTheBacklog(t *testing.T) { drainPastObstacles(t, 20_000, 100) }
+func TestTheWorkForARowDoesNotGrowWithTheBacklog(t *testing.T) {
+	onEachBroker(t, func(t *testing.T, _ testenv.Broker, p place, flow *pipeline) {
+		drainPastObstacles(t, p, flow, 20_000, 100)
+	})
+}
+
+// addBacklog publishes the messages from..to of a series over 1,000 keys.
+func (p *pipeline) addBacklog(tx bus.Publisher, from, to int) {
+	const keys, atOnce = 1000, 20_000
+	for ; from < to; from += atOnce {
+		msgs := make([]checker.Message, min(atOnce, to-from))
+		for i := range msgs {
+			msgs[i] = checker.Message{Key: strconv.Itoa((from + i) % keys), Seq: 1 + (from+i)/keys}
+		}
+		must(p.t, p.topic.Publish(p.t.Context(), tx, msgs...))
+		p.Sent(msgs...)
+	}
+}
+
+// counting publishes to the broker, and closes done after n confirms.
+func (p *pipeline) counting(n int) (to bus.Publisher, done <-chan struct{}) {
+	counter, done := countTo(n)
+	return bus.PublisherFunc(func(ctx context.Context, msgs ...transports.Message) error {
+		if err := p.bus.Publish(ctx, msgs...); err != nil {
+			return err
+		}
+		return counter.Publish(ctx, msgs...)
+	}), done
+}
 
 // drainPastObstacles drains n rows from behind n of a waiting topic, beside n
 // that are scheduled, with plans made for empty tables, and with every deleted row
 // kept by an open writer. It judges the rows that PostgreSQL visited, not the time.
-func drainPastObstacles(t *testing.T, n, batchSize int) {
-	p := newPlace(t, nativePgx)
+func drainPastObstacles(t *testing.T, p place, flow *pipeline, n, batchSize int) {
 	admin := p.open(t, outbox.Options{})
 	admin.exec("VACUUM ANALYZE")
 	admin.exec("ALTER TABLE lanebus_outbox SET (autovacuum_enabled = false); ALTER TABLE lanebus_outbox_scheduled SET (autovacuum_enabled = false)")
@@ -37,26 +66,33 @@ func drainPastObstacles(t *testing.T, n, batchSize int) {
 	const warmUps = 10
 	t.Run("drain", func(t *testing.T) { // its sessions report their counts as they end
 		s := p.open(t, outbox.Options{BatchSize: batchSize})
-		counter, done := countTo(warmUps + n)
+		broker, done := flow.counting(warmUps + n)
 		s.relay(bus.PublisherFunc(func(ctx context.Context, msgs ...transports.Message) error {
-			if msgs[0].Topic == "lonely" {
+			if msgs[0].Topic == "lonely" { // scripted, as Kafka takes what nobody subscribes to
 				return transports.Fail(len(msgs), bus.Refused, bus.ErrNoSubscribers)
 			}
-			return counter.Publish(ctx, msgs...)
+			return broker.Publish(ctx, msgs...)
 		}))
 		must(t, s.tx(s.begin()).Publish(t.Context(), note("t", "open", 1)))
-		for range warmUps {
-			s.commit(note("t", "A", 1))
+		for i := range warmUps {
+			must(t, s.try(func(tx database.Tx) error {
+				flow.addBacklog(s.tx(tx), i, i+1)
+				return nil
+			}))
 			time.Sleep(150 * time.Millisecond) // together, long enough for the open writer to count as long
 		}
 		// In one transaction, so that the relay meets it all at once.
 		must(t, s.try(func(tx database.Tx) error {
 			fill(s.tx(tx), "lonely")
-			fill(s.tx(tx), "t")
+			flow.addBacklog(s.tx(tx), warmUps, warmUps+n)
 			return nil
 		}))
 		began := time.Now()
-		receive(t, done)
+		select {
+		case <-done:
+		case <-time.After(patience + time.Duration(n)*time.Millisecond):
+			t.Fatal("the rows did not drain")
+		}
 		t.Logf("%.0f rows/s", float64(n)/time.Since(began).Seconds())
 	})
 
@@ -76,4 +112,14 @@ func drainPastObstacles(t *testing.T, n, batchSize int) {
 	if pending > int64(60*n) || scheduled > int64(n/4) {
 		t.Fatalf("too many for %d rows", n)
 	}
+	for step := range 10 { // the handler may be further behind than one wait allows
+		testenv.Eventually(t, "the handler to catch up", func() error {
+			if handled := int(flow.bus.Stats()[0].Handled); handled < (step+1)*n/10 {
+				return fmt.Errorf("%d are handled", handled)
+			}
+			return nil
+		})
+	}
+	testenv.Eventually(t, "every message", flow.Pending)
+	flow.Verify(t, checker.Rules{Clean: true})
 }

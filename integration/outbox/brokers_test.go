@@ -1,19 +1,13 @@
 package outbox_test
 
 import (
-	"strings"
 	"testing"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/integration/internal/proxy"
 	"github.com/lanebus/lanebus/integration/internal/servers"
 	"github.com/lanebus/lanebus/integration/internal/testenv"
-	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/outbox"
 )
 
@@ -84,31 +78,20 @@ func TestARelayCutOffFromItsDatabaseRepeatsOnlyWhatItHeld(t *testing.T) {
 	})
 }
 
-func TestARowThatKafkaRefusesParksOnlyItsKey(t *testing.T) {
-	url := testenv.Kafka(t)
-	s, flow := newPlace(t, nativePgx).open(t, outbox.Options{}), newPipeline(t, url)
-	must(t, servers.WithKafka(url, func(client *kgo.Client) error {
-		res, err := (&kmsg.CreateTopicsRequest{TimeoutMillis: 30_000, Topics: []kmsg.CreateTopicsRequestTopic{{
-			Topic: flow.topic.Name, NumPartitions: 1, ReplicationFactor: 1,
-			Configs: []kmsg.CreateTopicsRequestTopicConfig{{Name: "max.message.bytes", Value: new("2000")}},
-		}}}).RequestWith(t.Context(), client)
-		if err != nil {
-			return err
-		}
-		return kerr.ErrorForCode(res.Topics[0].ErrorCode)
-	}))
-	flow.topic.Partitions = 1
-	flow.subscribe(acknowledge)
-	a1, a2, b1 := checker.Message{ID: strings.Repeat("x", 5000), Key: "A", Seq: 1}, checker.Message{Key: "A", Seq: 2}, checker.Message{Key: "B", Seq: 1}
-	must(t, s.try(func(tx database.Tx) error { return flow.topic.Publish(t.Context(), s.tx(tx), a1, a2, b1) }))
-	flow.Sent(b1)
-	s.relay(flow.bus)
-	status := s.await("a parked key", func(s outbox.Status) bool { return s.ParkedKeys == 1 && s.Pending == 2 })
-	equal(t, "the parked key", status.Parked[0].Key, "A")
-	testenv.Eventually(t, "the other key", flow.Pending)
-	flow.Verify(t, checker.Rules{Clean: true}) // A2 would count as never sent
+func TestRowsPendingInADumpReachTheirHandlerAfterTheRestore(t *testing.T) {
+	servers.NeedPostgresTools(t)
+	onEachBroker(t, func(t *testing.T, _ testenv.Broker, p place, flow *pipeline) {
+		s := p.open(t, outbox.Options{})
+		stop := s.relay(flow.bus)
+		flow.write(s, 4, 1, 10)
+		s.awaitPending(0)
+		stop()
+		flow.write(s, 4, 11, 20)
 
-	flow.Sent(a2)
-	equal(t, "dropped", got(s.Drop(t.Context(), outbox.Filter{All: true}))(t), 1)
-	flow.verify(s, checker.Rules{Clean: true})
+		s = p.restored(t).open(t, outbox.Options{})
+		flow.write(s, 4, 21, 25)
+		s.relay(flow.bus)
+		flow.write(s, 4, 26, 30)
+		flow.verify(s, checker.Rules{Clean: true})
+	})
 }

@@ -115,6 +115,16 @@ func TestEndingARelaysBackendInMidBatchLosesNothing(t *testing.T) {
 	})
 }
 
+// restored returns a new database, made from a dump of p.
+func (p place) restored(t *testing.T) place {
+	dump := got(servers.Output(servers.PostgresTool(t.Context(), "pg_dump", p.url)))(t)
+	restored := newPlace(t, p.driver)
+	restore := servers.PostgresTool(t.Context(), "psql", "-v", "ON_ERROR_STOP=1", restored.url)
+	restore.Stdin = strings.NewReader(dump)
+	got(servers.Output(restore))(t)
+	return restored
+}
+
 func TestRowsFlowBesideALongTransactionAndAfterARestore(t *testing.T) {
 	servers.NeedPostgresTools(t)
 	each(t, postgres, func(t *testing.T, p place) {
@@ -127,13 +137,7 @@ func TestRowsFlowBesideALongTransactionAndAfterARestore(t *testing.T) {
 		s.awaitPending(25)
 
 		// The dump has the lease of a relay that the new database will never hear from.
-		dump := got(servers.Output(servers.PostgresTool(t.Context(), "pg_dump", p.url)))(t)
-		restored := newPlace(t, p.driver)
-		restore := servers.PostgresTool(t.Context(), "psql", "-v", "ON_ERROR_STOP=1", restored.url)
-		restore.Stdin = strings.NewReader(dump)
-		got(servers.Output(restore))(t)
-
-		s, broker = restored.open(t, outbox.Options{}), newSink(t)
+		s, broker = p.restored(t).open(t, outbox.Options{}), newSink(t)
 		s.relay(broker)
 		s.commit(notes("new", 5, 5)...)
 		s.awaitPending(0)

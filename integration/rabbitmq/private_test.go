@@ -145,7 +145,7 @@ func consumingResumesAfterAConsumerTimeout(t *testing.T, broker *servers.RabbitM
 		fmt.Sprintf(`{"pattern": %q, "apply-to": "queues", "definition": {"consumer-timeout": 1000}}`, sub.Topic)))
 
 	cancelled, handled := make(chan error, 1), make(chan string, 100)
-	first := true
+	first, audit := true, newAudit(t)
 	m := join(t, transport, bus.Topic[[]byte]{Name: sub.Topic}, func(ctx context.Context, m handler.Message[[]byte]) error {
 		if first {
 			first = false
@@ -155,19 +155,21 @@ func consumingResumesAfterAConsumerTimeout(t *testing.T, broker *servers.RabbitM
 		}
 		handled <- m.ID
 		return nil
-	}, nil)
-	must(t, transport.Publish(t.Context(), []transports.Message{{Topic: sub.Topic, ID: "slow", Key: "k"}, {Topic: sub.Topic, ID: "behind", Key: "k"}}))
+	}, audit.options())
+	must(t, audit.publish(transport, []transports.Message{{Topic: sub.Topic, ID: "slow", Key: "k"}, {Topic: sub.Topic, ID: "behind", Key: "k"}}))
 	wantError(t, next(t, cancelled), context.Canceled)
 	if got := []string{next(t, handled), next(t, handled)}; !slices.Equal(got, []string{"slow", "behind"}) {
 		t.Errorf("handled %v", got)
 	}
 	awaitHealth(t, m, "")
+	audit.verify(checker.Rules{})
 }
 
 func memoryAlarmHoldsUpOnlyPublishing(t *testing.T, broker *servers.RabbitMQCluster) {
 	transport, closing := connect(t, broker.URL+"?prefetch=4", nil), connect(t, broker.URL, nil)
 	sub, sink := declared(t, transport, 2), declared(t, transport, 1)
-	must(t, transport.Publish(t.Context(), numbered(sub.Topic, 300)))
+	audit := newAudit(t)
+	must(t, audit.publish(transport, numbered(sub.Topic, 300)))
 
 	servers.Rabbitmqctl(t, broker.URL, "set_vm_memory_high_watermark", "0")
 	lift := func() { servers.Rabbitmqctl(t, broker.URL, "set_vm_memory_high_watermark", "0.6") }
@@ -186,7 +188,7 @@ func memoryAlarmHoldsUpOnlyPublishing(t *testing.T, broker *servers.RabbitMQClus
 	}
 
 	// With a prefetch of 4, all 300 arrive only if acknowledgements get through.
-	m, got := collect(t, transport, sub.Topic, nil)
+	m, got := collect(t, transport, sub.Topic, audit.options())
 	for range 300 {
 		next(t, got)
 	}
@@ -203,9 +205,10 @@ func memoryAlarmHoldsUpOnlyPublishing(t *testing.T, broker *servers.RabbitMQClus
 	wantError(t, next(t, stuck), transports.ErrClosed)
 
 	lift()
-	must(t, transport.Publish(t.Context(), numbered(sub.Topic, 1)))
+	must(t, audit.publish(transport, numbered(sub.Topic, 1)))
 	next(t, got)
 	awaitHealth(t, m, "")
+	audit.verify(checker.Rules{Clean: true})
 }
 
 func confirmedMessagesSurviveAKill(t *testing.T, broker *servers.RabbitMQCluster) {

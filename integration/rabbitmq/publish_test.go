@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/integration/internal/proxy"
 	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/transports"
@@ -25,9 +26,10 @@ func TestExactlyThePublishesWithNoSubscriptionFail(t *testing.T) {
 	sub := declared(t, transport, 2)
 	topics := [2]string{sub.Topic, testenv.Name(t)}
 	var publishers sync.WaitGroup
+	audit := newAudit(t)
 	for i := range 1000 {
 		publishers.Go(func() {
-			err := transport.Publish(t.Context(), []transports.Message{{Topic: topics[i%2], ID: "same"}})
+			err := audit.publish(transport, []transports.Message{{Topic: topics[i%2], ID: "same"}})
 			refused := errors.Is(err, transports.ErrNoSubscribers) && transports.Results(1, err)[0].Fate == transports.Refused
 			if i%2 == 0 && err != nil || i%2 == 1 && !refused {
 				t.Errorf("publish %d: %v", i, err)
@@ -36,6 +38,8 @@ func TestExactlyThePublishesWithNoSubscriptionFail(t *testing.T) {
 	}
 	publishers.Wait()
 	awaitWaiting(t, transport, sub, 500)
+	collect(t, transport, sub.Topic, audit.options())
+	audit.verify(checker.Rules{Clean: true})
 }
 
 // routedExchange makes a direct exchange that routes the key "kept" to a queue.

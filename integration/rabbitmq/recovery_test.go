@@ -33,9 +33,10 @@ func TestConsumingResumesAfterAQueueIsDeletedAndTheLinkIsCut(t *testing.T) {
 	url := testenv.RabbitMQ(t)
 	publisher, network := connect(t, url, nil), proxy.New(t, url)
 	sub := declared(t, publisher, 2)
-	m, got := collect(t, connect(t, network.URL, nil), sub.Topic, nil)
+	audit := newAudit(t)
+	m, got := collect(t, connect(t, network.URL, nil), sub.Topic, audit.options())
 	deliver := func() {
-		must(t, publisher.Publish(t.Context(), numbered(sub.Topic, 200)))
+		must(t, audit.publish(publisher, numbered(sub.Topic, 200)))
 		for range 200 {
 			next(t, got)
 		}
@@ -52,6 +53,7 @@ func TestConsumingResumesAfterAQueueIsDeletedAndTheLinkIsCut(t *testing.T) {
 
 	deliver()
 	awaitSpread(t, 2, m)
+	audit.verify(checker.Rules{})
 }
 
 func TestStandbyMemberAlsoRecoversFromADeletedQueue(t *testing.T) {
@@ -121,13 +123,15 @@ func TestMessageIsKeptUntilItsDeadLetterIsConfirmed(t *testing.T) {
 	admin := connect(t, url, nil)
 	sub := declared(t, admin, 1)
 	topic := bus.Topic[[]byte]{Name: sub.Topic}
-	m := join(t, connect(t, url+"?declare=false", nil), topic, refuseAll, nil)
+	audit := newAudit(t)
+	m := join(t, connect(t, url+"?declare=false", nil), topic, refuseAll, audit.options())
 	deleteQueue(t, url, sub.DeadLetters())
-	must(t, admin.Publish(t.Context(), numbered(sub.Topic, 1)))
+	must(t, audit.publish(admin, numbered(sub.Topic, 1)))
 	awaitHealth(t, m, sub.DeadLetters())
 	m.stop()
 	awaitWaiting(t, admin, sub, 1)
 
-	join(t, connect(t, url, nil), topic, refuseAll, nil)
-	awaitLetters(t, admin, sub, 1)
+	join(t, connect(t, url, nil), topic, refuseAll, audit.options())
+	audit.DeadLettered(audit.Find(string(awaitLetters(t, admin, sub, 1)[0].Body)))
+	audit.verify(checker.Rules{Clean: true})
 }

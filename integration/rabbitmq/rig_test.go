@@ -236,14 +236,8 @@ func (tr *traffic) round(b *bus.Bus, seq int) {
 		round[i] = checker.Message{Key: "k" + strconv.Itoa(i), Seq: seq}
 	}
 	for i, result := range transports.Results(len(round), tr.topic.Publish(ctx, b, round...)) {
-		switch result.Fate {
-		case transports.Stored:
-			tr.Sent(round[i])
+		if tr.Published(result.Fate, round[i]); result.Fate == transports.Stored {
 			tr.confirmed.Add(1)
-		case transports.Refused:
-			tr.RolledBack(round[i])
-		default:
-			tr.Uncertain(round[i])
 		}
 	}
 }

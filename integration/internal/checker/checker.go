@@ -15,6 +15,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/lanebus/lanebus/transports"
 )
 
 // Message is what the checker knows of a message, and can serve as its payload.
@@ -78,6 +80,18 @@ func (r *Recorder) Uncertain(messages ...Message) { r.note(uncertain, "", messag
 // RolledBack notes messages that were rolled back or refused. They must never
 // arrive, unless they are sent again.
 func (r *Recorder) RolledBack(messages ...Message) { r.note(rolledBack, "", messages...) }
+
+// Published notes messages by the fate that a publish reported.
+func (r *Recorder) Published(fate transports.Fate, messages ...Message) {
+	switch fate {
+	case transports.Stored:
+		r.Sent(messages...)
+	case transports.Refused:
+		r.RolledBack(messages...)
+	default:
+		r.Uncertain(messages...)
+	}
+}
 
 // Handling notes that a handler has started, and returns the function to call
 // with its result. member names one life of a bus: a restart needs a new name.

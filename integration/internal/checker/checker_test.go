@@ -172,3 +172,14 @@ func TestBaselineFindsLeaks(t *testing.T) {
 		t.Error("missed a socket")
 	}
 }
+
+func TestMessagesKnownByIDAreJudgedInTheOrderEntered(t *testing.T) {
+	c := NewByID()
+	c.Sent(c.Enter("k", "first", "second", "third")...)
+	for _, id := range []string{"second", "first", "stranger"} {
+		c.Handled("member", c.Find(id))
+	}
+	if r := c.Check(Rules{}); r.Count(OutOfOrder) != 1 || r.Count(Lost) != 1 || r.Count(Phantom) != 1 {
+		t.Errorf("want a swap, a loss and a phantom, got %v", r.Err())
+	}
+}

@@ -27,6 +27,18 @@ type Broker struct {
 	Log  bool // it keeps messages after they are handled
 }
 
+// Impatient returns url with a setting that makes the broker give up on a silent member within seconds.
+func (b Broker) Impatient(url string) string {
+	separator := "?"
+	if strings.Contains(url, "?") {
+		separator = "&"
+	}
+	if b.Log {
+		return url + separator + "session_timeout=2s"
+	}
+	return url + separator + "heartbeat=1"
+}
+
 // EachBroker runs test as one subtest per broker.
 func EachBroker(t *testing.T, test func(t *testing.T, b Broker)) {
 	t.Helper()

@@ -18,7 +18,7 @@ type lane struct {
 	state      laneState
 	started    time.Time // of the running attempt; if attempts are not timed, when a snapshot first saw it
 	setback    Result    // why the head last failed
-	late       bool      // it has waited out a delay, and has not caught up since
+	owed       int       // turns that it may take ahead of others, having waited out a delay
 	timer      *time.Timer
 	next       *lane // in the ready queue or the free list
 }
@@ -87,17 +87,24 @@ func (q *readyQueue) push(l *lane) {
 	q.items += l.size
 }
 
-// resume is push for a lane that has run before. One that is late goes first
-// while it has older work than the lane in front. Taking turns it would stay
-// behind for good, and hold back the window's floor. A message that has failed
-// twice takes its turn, so that failing keys cannot starve the others.
+// catchUpTurns is about what a short retry costs a lane under load. With no
+// bound, a busy key would run its whole backlog ahead of the quiet ones.
+const catchUpTurns = 4
+
+// resume is push for a lane that has run before. One that is owed turns goes
+// first while it has older work than the lane in front, or it would stay behind
+// for good and hold back the window's floor. A message that has failed twice
+// takes its turn, so that failing keys cannot starve the others.
 func (q *readyQueue) resume(l *lane) {
 	front := q.head
-	l.late = l.late && front != nil && front.head != nil && l.head.serial < front.head.serial
-	if !l.late || l.head.Attempts+l.head.Setbacks > 1 {
+	if l.owed > 0 && (front == nil || front.head == nil || front.head.serial < l.head.serial) {
+		l.owed = 0
+	}
+	if l.owed == 0 || l.head.Attempts+l.head.Setbacks > 1 {
 		q.push(l)
 		return
 	}
+	l.owed--
 	l.state, l.next, q.head = laneReady, front, l
 	q.items += l.size
 }

@@ -138,7 +138,7 @@ func (s *Scheduler) place(l *lane, delay time.Duration) {
 	case delay <= 0:
 		s.ready.resume(l)
 	default:
-		l.state, l.late = laneWaiting, true
+		l.state, l.owed = laneWaiting, catchUpTurns
 		var timer *time.Timer
 		timer = time.AfterFunc(delay, func() {
 			s.mu.Lock()

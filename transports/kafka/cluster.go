@@ -215,13 +215,6 @@ func (c *cluster) known(topic string) *layout {
 	return c.layouts[topic]
 }
 
-func (c *cluster) topicID(topic string) (id sarama.Uuid) {
-	if l := c.known(topic); l != nil {
-		id = l.id
-	}
-	return id
-}
-
 func (c *cluster) leader(tp topicPartition) leader {
 	if l := c.known(tp.topic); l != nil && int(tp.partition) < len(l.leaders) {
 		return l.leaders[tp.partition]

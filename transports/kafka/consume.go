@@ -203,7 +203,8 @@ func (s *session) apply(life context.Context, assigned []topicPartition) error {
 		if old, stale := commits[tp]; stale && isUnread {
 			s.member.Gap(c.number, max(old.offset, first), first)
 		}
-		c.tag, c.recorded = topicTag(s.watch.ids[tp.topic]), commits[tp]
+		c.feed.topicID = s.watch.ids[tp.topic]
+		c.tag, c.recorded = topicTag(c.feed.topicID), commits[tp]
 		s.claims[tp], feeds = c, append(feeds, c.feed)
 	}
 	s.fetcher.add(feeds...)

@@ -68,7 +68,7 @@ func (f *fetcher) add(feeds ...*feed) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, fd := range feeds {
-		fd.behind, fd.topicID = true, f.t.cluster.topicID(fd.cursor.at.topic)
+		fd.behind = true
 		f.feeds[fd] = struct{}{}
 	}
 	f.dispatch()
@@ -143,12 +143,12 @@ func (f *fetcher) fetch(slot fetchSlot, feeds []*feed) {
 		wait = pollWait
 	}
 	res, fetchErr := f.t.cluster.fetch(f.ctx, slot.addr, wait, cursors...)
-	if fetchErr == nil {
-		fetchErr = f.lookAgain(feeds)
-	}
 	var failed, fetched []*feed
 	for _, fd := range feeds {
 		err := fetchErr
+		if err == nil {
+			err = f.checkTopic(fd)
+		}
 		if err == nil {
 			err = f.fill(fd, res)
 		}
@@ -165,27 +165,28 @@ func (f *fetcher) fetch(slot fetchSlot, feeds []*feed) {
 	}
 }
 
-// lookAgain describes the topics whose last fetch failed. A fetch
-// goes by name, so one that works again may have read a new topic of that name.
-func (f *fetcher) lookAgain(feeds []*feed) (err error) {
-	var parts []topicPartition
-	for _, fd := range feeds {
-		if fd.err != nil {
-			parts = append(parts, fd.cursor.at)
+// checkTopic refuses what was fetched from a new topic of the same name, until
+// the reader's [topicWatch] sees that too. Deleting a topic fails its fetches,
+// so the topic is looked up afresh only after a failure.
+func (f *fetcher) checkTopic(fd *feed) error {
+	topic := fd.cursor.at.topic
+	l := f.t.cluster.known(topic)
+	if fd.err != nil {
+		layouts, err := f.t.cluster.describe(f.ctx, topic)
+		if err != nil {
+			return err
 		}
+		l = layouts[0]
 	}
-	if len(parts) > 0 {
-		_, err = f.t.cluster.describe(f.ctx, topicsOf(parts)...)
+	if l.err == nil && replaced(fd.topicID, l.id) {
+		return errReplaced
 	}
-	return err
+	return l.err
 }
 
 func (f *fetcher) fill(fd *feed, res *sarama.FetchResponse) error {
 	var c chunk
 	at, from := fd.cursor.at, fd.cursor.offset
-	if replaced(fd.topicID, f.t.cluster.topicID(at.topic)) {
-		return errReplaced // until the reader's topicWatch sees it too
-	}
 	left := countRecords(res.GetBlock(at.topic, at.partition))
 	end, err := fd.cursor.read(res, func(r stored) bool {
 		if isMarks(r) {

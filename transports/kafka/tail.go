@@ -11,6 +11,7 @@ import (
 
 // tail reads a topic with no group.
 type tail struct {
+	topic   *layout // at the start
 	t       *Transport
 	fetcher *fetcher
 	ready   chan struct{}
@@ -32,7 +33,7 @@ func (t *Transport) Tail(ctx context.Context, topic string, from transports.Targ
 	bound, unbind := t.cluster.bind(ctx)
 	defer unbind()
 	life, end := context.WithCancelCause(bound)
-	tl := &tail{t: t, ready: make(chan struct{}, 1)}
+	tl := &tail{t: t, topic: layouts[0], ready: make(chan struct{}, 1)}
 	var warned time.Time
 	tl.fetcher = newFetcher(life, t, func(err error) {
 		switch {
@@ -70,7 +71,7 @@ func (t *Transport) Tail(ctx context.Context, topic string, from transports.Targ
 func (tl *tail) follow(starts offsets) {
 	var feeds []*feed
 	for tp, offset := range starts {
-		feeds = append(feeds, &feed{cursor: cursor{at: tp, offset: offset}, topic: tp.topic, ready: tl.ready})
+		feeds = append(feeds, &feed{cursor: cursor{at: tp, offset: offset}, topic: tp.topic, topicID: tl.topic.id, ready: tl.ready})
 	}
 	tl.mu.Lock()
 	tl.feeds = append(tl.feeds, feeds...)

@@ -140,10 +140,13 @@ func (a *attachment) ack(tag int64, multiple bool) error {
 	return a.ch.Ack(uint64(tag), multiple)
 }
 
-// drain lets running handlers finish. It acknowledges only at the end, because
+// drain lets running handlers finish. It acknowledges them only at the end, because
 // each acknowledgement would fetch a message that nobody here will handle.
 func (a *attachment) drain() error {
 	drained := a.window.Revoke()
+	if a.acknowledge(true) != nil {
+		return a.whyEnded()
+	}
 	for {
 		select {
 		case <-drained:

@@ -25,7 +25,8 @@ func bench(t *testing.T, env map[string]string, args ...string) (string, error) 
 
 // runTiny runs all of one broker's heats, and checks that each has its figures.
 func runTiny(t *testing.T, on string, env map[string]string) {
-	out, err := bench(t, env, "--broker", on, "--messages=20", "--rounds=1", "--warm-up=false", "--json")
+	scenarios, _, _ := names(allHeats())
+	out, err := bench(t, env, "--broker", on, "--scenario", strings.Join(scenarios, ","), "--messages=20", "--rounds=1", "--warm-up=false", "--json")
 	if err != nil {
 		t.Fatal(err)
 	}

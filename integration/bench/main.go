@@ -97,11 +97,11 @@ func parse(args []string, stderr io.Writer) (*settings, error) {
 	scenarios, brokers, contenders := names(allHeats())
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(stderr)
-	flags.Var(&s.scenarios, "scenario", "run only these `names`: "+strings.Join(scenarios, ", "))
+	flags.Var(&s.scenarios, "scenario", "run only these `names`: "+strings.Join(scenarios, ", ")+"; those for scale run only when named")
 	flags.Var(&s.brokers, "broker", "run only on these `names`: "+strings.Join(brokers, ", "))
 	flags.Var(&s.contenders, "contender", "run only these `names`: "+strings.Join(contenders, ", "))
 	flags.IntVar(&s.rounds, "rounds", 3, "measured rounds of each contender")
-	flags.DurationVar(&s.round, "round", 800*time.Millisecond, "how long a round's timed part should last; a latency round takes 2.5 times that")
+	flags.DurationVar(&s.round, "round", 800*time.Millisecond, "how long a round's timed part should last; a latency round takes four times that")
 	flags.IntVar(&s.messages, "messages", 0, "messages in every round, in place of -round")
 	flags.BoolVar(&s.warmUp, "warm-up", true, "run each contender once before measuring")
 	flags.BoolVar(&s.json, "json", false, "print JSON in place of the table")
@@ -149,6 +149,9 @@ func names(heats []heat) (scenarios, brokers, contenders []string) {
 func (s *settings) choose(all []heat) (chosen []heat, err error) {
 	for _, h := range all {
 		h.entries = slices.DeleteFunc(slices.Clone(h.entries), func(e entry) bool { return !s.contenders.allows(e.name) })
+		if h.onRequest && len(s.scenarios) == 0 {
+			continue
+		}
 		if s.scenarios.allows(h.scenario) && s.brokers.allows(h.broker.name) && len(h.entries) > 0 {
 			chosen = append(chosen, h)
 		}

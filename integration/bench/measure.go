@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 	"runtime/metrics"
 	"slices"
@@ -96,24 +97,29 @@ func measureBacklog(work time.Duration) func(context.Context, *round, client) (s
 			return nil, err
 		}
 		handle := r.record
+		var failures atomic.Int64
 		if work > 0 {
-			handle = slowly(r, work)
+			handle = slowly(r, work, &failures)
 		}
 		_, err := r.timed(func() error {
 			r.consumeWith(ctx, c, handle)
 			return r.await(ctx, r.total)
 		})
+		if err == nil && r.failing && failures.Load() < int64(r.total/100) {
+			err = fmt.Errorf("only %d of %d messages failed", failures.Load(), r.total)
+		}
 		return perSecond(r.total, work+time.Duration(r.last.Load()-r.first.Load())), err
 	}
 }
 
-func slowly(r *round, work time.Duration) func([]byte) error {
+func slowly(r *round, work time.Duration, failures *atomic.Int64) func([]byte) error {
 	// One in each hundred fails, at a place that moves so that all keys get some.
 	failed := make([]atomic.Bool, r.total/100+1)
 	return func(body []byte) error {
 		time.Sleep(work)
 		index := indexOf(body)
-		if hundred := index / 100; r.failing && index%100 == hundred*37%100 && !failed[hundred].Swap(true) {
+		if hundred := index / 100; r.failing && index%100 == hundred/10*37%100 && !failed[hundred].Swap(true) {
+			failures.Add(1)
 			return handler.RetryAfter(retryDelay, nil)
 		}
 		return r.record(body)

@@ -26,12 +26,18 @@ type openOutbox func(context.Context, *round, *pgxpool.Pool, client) (outbox, er
 
 func openLanebusOutbox(ctx context.Context, r *round, pool *pgxpool.Pool, c client) (outbox, error) {
 	to := c.(*lanebusClient)
-	box, err := pgxoutbox.New(ctx, pool, &lanebusoutbox.Options{PollOnly: r.pollOnly})
+	opts := &lanebusoutbox.Options{PollOnly: r.pollOnly}
+	box, err := pgxoutbox.New(ctx, pool, opts)
+	if err != nil {
+		return outbox{}, err
+	}
+	// As in another process: the writers' own Outbox would wake it directly.
+	relays, err := pgxoutbox.New(ctx, pool, opts)
 	return outbox{
 		insert: func(ctx context.Context, tx pgx.Tx, bodies [][]byte) error {
 			return to.topic.Publish(ctx, box.Tx(tx), bodies...)
 		},
-		relay: func(ctx context.Context) error { return box.Relay(ctx, to.bus) },
+		relay: func(ctx context.Context) error { return relays.Relay(ctx, to.bus) },
 	}, err
 }
 

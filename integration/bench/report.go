@@ -193,7 +193,10 @@ func (t targetReport) describe() string {
 	if t.Against != "" {
 		what, unit = t.Of+" ÷ "+t.Against, "×"
 	}
-	if t.AtMost != 0 {
+	switch {
+	case t.AtMost != 0 && t.AtLeast != 0:
+		bound = fmt.Sprint(t.AtLeast, " to ", t.AtMost)
+	case t.AtMost != 0:
 		bound = fmt.Sprint("at most ", t.AtMost)
 	}
 	return fmt.Sprintf("%s %s, %s: %s%s (target: %s%s)", verdict, what, t.Metric, figure(t.Measured), unit, bound, unit)

@@ -17,6 +17,7 @@ type heat struct {
 	ordered   bool    // disorder within a key fails the round
 	batched   bool    // messages are published 500 at a time, which the raw clients may rely on
 	lead      int     // untimed messages that get the consumer going
+	onRequest bool    // it is too slow for the usual run, and must be named
 	fixedSize bool    // the warm-up does not resize the rounds
 	stretch   float64 // multiplies the length of a round
 }
@@ -62,14 +63,16 @@ func (h heat) needs() (variables []string) {
 const (
 	lanebus   = "lanebus"
 	watermill = "watermill"
+	sharded   = "watermill-sharded"
 	raw       = "raw"
 	rawSingle = "raw-one-queue"
 
 	slowHandler   = 5 * time.Millisecond
 	retryDelay    = 20 * time.Millisecond
+	quickPoll     = 10 * time.Millisecond
 	slowListeners = 256
 	leadMessages  = 64
-	latencyRounds = 2.5
+	latencyRounds = 4
 )
 
 // field returns the usual contenders on a broker. On RabbitMQ, raw has our
@@ -132,13 +135,14 @@ func consumeEmpty(b broker) heat {
 		targets: []target{faster(lanebus, on(b, 1.4, 3), watermill), faster(lanebus, on(b, 0.8, 0.5), raw), faster(lanebus, 0.8, rawSingle)},
 	}
 	if b.name == rabbitMQ.name {
-		h.entries = append(h.entries, entry{name: "raw-our-headers", open: openRawAMQPWithHeaders, expect: 30e3})
+		h.entries = append(h.entries, entry{name: "raw-our-headers", open: openRawAMQPWithHeaders, expect: 30e3},
+			entry{name: sharded, open: openWatermillAMQP(partitions), expect: 15e3})
 	}
 	return h
 }
 
 func consumeInOrder(b broker) heat {
-	const failing, sharded = "lanebus-failing", "watermill-sharded"
+	const failing = "lanebus-failing"
 	h := heat{
 		scenario: "ordered", title: "In key order, 5 ms handler, 256 listeners; failing: 1% fail once and retry after 20 ms",
 		measure: measureBacklog(slowHandler), ordered: true, shows: []metric{rate},
@@ -156,25 +160,28 @@ func consumeInOrder(b broker) heat {
 }
 
 func drainOutbox(b broker) heat {
-	entries := field(b, 10e3, 800, 10e3)[:3]
-	entries[0].outbox, entries[1].outbox, entries[2].outbox = openLanebusOutbox, openForwarder(0), openPlainOutbox
+	// A warm-up is mostly start-up here, and would make the rounds too short.
+	entries := field(b, on(b, 15e3, 60e3), 2000, on(b, 15e3, 60e3))
+	for i, open := range []openOutbox{openLanebusOutbox, openForwarder(quickPoll), openPlainOutbox, openPlainOutbox} {
+		entries[i].outbox = open
+	}
 	return heat{
 		scenario: "outbox-drain", title: "Drain an outbox in PostgreSQL, with a consumer running",
-		measure: measureDrain, ordered: true, batched: true, lead: leadMessages, shows: []metric{rate},
+		measure: measureDrain, ordered: true, batched: true, fixedSize: true, lead: leadMessages, shows: []metric{rate},
 		entries: entries, targets: []target{faster(lanebus, 10, watermill)},
 	}
 }
 
 func commitLatency(b broker) heat {
-	// The gap between commits, 47 ms, falls in step with no polling interval.
-	const perSecond = 1 / 0.047
+	// The gap between commits, 211 ms, lets a relay fall idle, and is in step with no polling interval.
+	const perSecond = 1 / 0.211
 	entries := field(b, perSecond, perSecond, 0)[:2]
 	entries = append(entries, entries[1])
 	entries[0].outbox, entries[1].outbox = openLanebusOutbox, openForwarder(0)
-	entries[2].name, entries[2].outbox = "watermill-poll-10ms", openForwarder(10*time.Millisecond)
+	entries[2].name, entries[2].outbox = "watermill-poll-10ms", openForwarder(quickPoll)
 	return heat{
 		scenario: "outbox-latency", title: "Commit to handler, idle outbox",
-		measure: measureCommitLatency, lead: leadMessages, fixedSize: true, stretch: latencyRounds, shows: []metric{p50, p99},
+		measure: measureCommitLatency, lead: leadMessages, fixedSize: true, stretch: latencyRounds, shows: []metric{p50},
 		entries: entries,
 		targets: []target{
 			{Metric: p50, Of: lanebus, AtMost: 20},
@@ -193,31 +200,31 @@ func publishLatency(b broker) heat {
 }
 
 func scaleBacklog(b broker) heat {
-	base := entry{name: lanebus, open: openLanebus, expect: on(b, 15e3, 125e3)}
+	base := entry{name: lanebus, open: openLanebus, expect: on(b, 60e3, 500e3)}
 	backlog, keys := base, base
 	backlog.name, backlog.times = "lanebus-10x-backlog", 10
 	keys.name, keys.keyCount = "lanebus-10x-keys", 10*defaultKeys
 	return heat{
 		scenario: "scale-consume", title: "Consume ten times the backlog, and ten times the keys",
-		measure: withPeakHeap(measureBacklog(0)), ordered: true, fixedSize: true, shows: []metric{rate, heap},
+		measure: withPeakHeap(measureBacklog(0)), ordered: true, fixedSize: true, onRequest: true, shows: []metric{rate, heap},
 		entries: []entry{base, backlog, keys}, targets: append(flat(backlog.name), flat(keys.name)...),
 	}
 }
 
 func scaleOutbox(b broker) heat {
-	base := entry{name: lanebus, open: openLanebus, outbox: openLanebusOutbox, expect: on(b, 5e3, 10e3)}
+	base := entry{name: lanebus, open: openLanebus, outbox: openLanebusOutbox, expect: on(b, 20e3, 60e3)}
 	rows := base
 	rows.name, rows.times = "lanebus-10x-rows", 10
 	return heat{
 		scenario: "scale-outbox", title: "Drain ten times the outbox rows",
-		measure: withPeakHeap(measureDrain), ordered: true, lead: leadMessages, fixedSize: true, shows: []metric{rate, heap},
+		measure: withPeakHeap(measureDrain), ordered: true, lead: leadMessages, fixedSize: true, onRequest: true, shows: []metric{rate, heap},
 		entries: []entry{base, rows}, targets: flat(rows.name),
 	}
 }
 
 // flat asks for the rate within 20%, and a heap that grows by half at most.
 func flat(larger string) []target {
-	return []target{faster(larger, 0.8, lanebus), {Metric: heap, Of: larger, Against: lanebus, AtMost: 1.5}}
+	return []target{{Metric: rate, Of: larger, Against: lanebus, AtLeast: 0.8, AtMost: 1.2}, {Metric: heap, Of: larger, Against: lanebus, AtMost: 1.5}}
 }
 
 func businessTransaction() heat {
@@ -228,7 +235,7 @@ func businessTransaction() heat {
 		entries: []entry{
 			{name: lanebus, open: openLanebus, outbox: openLanebusOutbox, expect: 4000},
 			{name: "lanebus-no-notify", open: openLanebus, outbox: openLanebusOutbox, expect: 4000, pollOnly: true},
-			{name: watermill, open: openGoChannel(true), outbox: openForwarder(10 * time.Millisecond), expect: 4000},
+			{name: watermill, open: openGoChannel(true), outbox: openForwarder(quickPoll), expect: 4000},
 			{name: plain, open: openLanebus, outbox: openPlainOutbox, expect: 4000},
 		},
 		targets: []target{faster(lanebus, 0.8, plain)},

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -141,6 +142,8 @@ func (s *socket) flush() {
 		case <-s.life.Done():
 			return
 		}
+		// One confirm wakes many publishers. Those that are ready to run share this write.
+		runtime.Gosched()
 		s.mu.Lock()
 		out, s.pending = s.pending, out[:0]
 		if s.room != nil {

@@ -68,8 +68,7 @@ func TestRecreatedTopicIsReadFromItsStart(t *testing.T) {
 	})
 	m.awaitHealth("")
 	r.awaitWaiting(0)
-	// Until the member notices, it reads the new topic from its place in the old one.
-	r.judge(checker.Rules{Unordered: true})
+	r.judge(checker.Rules{})
 }
 
 func TestNewPartitionsAreReadFromTheirStart(t *testing.T) {

@@ -4,6 +4,7 @@ package rabbitmq_test
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -36,6 +37,10 @@ func startingAt(cluster *servers.RabbitMQCluster, i int) string {
 	return "amqp://" + servers.User + ":" + servers.Password + "@" + strings.Join(hosts, ",")
 }
 
+func only(node *servers.Node) string {
+	return "amqp://" + servers.User + ":" + servers.Password + "@" + node.Addr
+}
+
 func TestKillingTheLeaderLosesNothingAndKeepsOrder(t *testing.T) {
 	cluster := servers.RabbitMQ(t, &servers.Options{Nodes: 3})
 	tr := newTraffic(t, 4)
@@ -58,6 +63,60 @@ func TestKillingTheLeaderLosesNothingAndKeepsOrder(t *testing.T) {
 		tr.advance(t, 2000)
 	}
 	awaitSpread(t, 4, members...)
+	stop()
+	tr.verify(t, checker.Rules{})
+}
+
+func TestSeatsOnADeadNodePassToOtherMembers(t *testing.T) {
+	cluster := servers.RabbitMQ(t, &servers.Options{Nodes: 3})
+	tr := newTraffic(t, 4)
+	stop := tr.flow(t, startingAt(cluster, 1))
+	var members []member
+	// The second knows no other node, so it never comes back.
+	for _, url := range []string{startingAt(cluster, 0), only(cluster.Nodes[0]), startingAt(cluster, 0), startingAt(cluster, 2)} {
+		members = append(members, tr.join(t, url))
+		awaitSpread(t, 4, members...)
+	}
+	cluster.Nodes[0].Kill()
+	tr.advance(t, 2000)
+	awaitSpread(t, 4, members[0], members[2], members[3])
+	must(t, cluster.Nodes[0].Start(t.Context()))
+	awaitSpread(t, 4, members...)
+	stop()
+	tr.verify(t, checker.Rules{})
+}
+
+func TestAMemberThatWasCutOffDoesNotShareASeatForEver(t *testing.T) {
+	cluster := servers.RabbitMQ(t, &servers.Options{Nodes: 3})
+	tr := newTraffic(t, 4)
+	// Whoever declares the queues has their leaders on its node, which should stay up.
+	must(t, connect(t, only(cluster.Nodes[1]), nil).Declare(t.Context(),
+		transports.Subscription{Topic: tr.topic.Name, Name: "sub", Config: transports.TopicConfig{Partitions: 4}}))
+	stop := tr.flow(t, only(cluster.Nodes[1]))
+	cutOff := tr.join(t, only(cluster.Nodes[0])+"?heartbeat=600") // so that its connection outlasts the freeze
+	awaitSpread(t, 4, cutOff)
+	other := tr.join(t, only(cluster.Nodes[1]))
+	awaitSpread(t, 4, cutOff, other)
+
+	ch := rawChannel(t, only(cluster.Nodes[1]))
+	awaitSeats := func(want ...int) {
+		t.Helper()
+		testenv.Eventually(t, "the seats", func() error {
+			var got []int
+			for seat := range want {
+				q, err := ch.QueueDeclarePassive("sub."+tr.topic.Name+":seat."+strconv.Itoa(seat), true, false, false, false, nil)
+				must(t, err)
+				got = append(got, q.Consumers)
+			}
+			return unless(slices.Equal(got, want), "they have %v consumers, want %v", got, want)
+		})
+	}
+	cluster.Nodes[0].Freeze()
+	awaitSeats(2, 0)
+	cluster.Nodes[0].Thaw()
+	awaitSeats(1, 1)
+	awaitSpread(t, 4, cutOff, other)
+	tr.advance(t, 2000)
 	stop()
 	tr.verify(t, checker.Rules{})
 }

@@ -75,6 +75,7 @@ func (a *attachment) pump(ctx context.Context) error {
 				}
 				a.window = a.member.Own(a.partition, a.prefetch)
 				a.changed = a.window.Changed()
+				signal(a.claimed) // the last owner may have left a seat that only a claim shows to be free
 			}
 			a.receive(&d)
 			a.offer()

@@ -19,7 +19,7 @@ type consumer struct {
 	readers   []*reader
 
 	detached atomic.Int32  // readers that have yet to consume for the first time
-	claimed  chan struct{} // a reader has begun to consume
+	claimed  chan struct{} // a reader has begun to consume, or to own its queue
 }
 
 // Consume implements [transports.Transport].

@@ -3,25 +3,20 @@ package rabbitmq
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/internal/backoff"
-	"github.com/lanebus/lanebus/transports"
 )
 
-// reviewPace varies, so that two members do not keep reaching for a seat together.
+// reviewPace varies, so that two members do not keep reaching for a seat together. It is
+// shorter than a claim's life, so that a review sees a claim that nobody takes.
 var reviewPace = backoff.Policy{Min: 500 * time.Millisecond, Max: time.Second}
 
-const (
-	// brokenSeatPause spares the broker's log, which records each failed look.
-	brokenSeatPause = 15 * time.Second
-
-	claimVersion = 1
-	subjectClaim = "cannot tell the other members about a hand-over"
-)
+// brokenSeatPause spares the broker's log, which records each failed look.
+const brokenSeatPause = 15 * time.Second
 
 // seating spreads the queues over the members. A subscription has a seat for
 // each queue; a member takes one by being its only consumer, gets its
@@ -39,13 +34,13 @@ type seating struct {
 	seat   int // the number of seats, if it has none
 	ch     *amqp.Channel
 	claims <-chan amqp.Delivery
+	shared atomic.Bool // its seat has absent consumers too, which may return
 }
 
-// claim tells the other members that one has begun to consume.
-type claim struct {
-	Version    int    `json:"v"`
-	Member     string `json:"member"`
-	Priorities []int  `json:"priorities"` // by queue
+// occupancy is what a look at a seat shows. A seat that is missing is neither free nor taken.
+type occupancy struct {
+	free, taken bool
+	consumers   int // of a free seat, these are the absent ones
 }
 
 func newSeating(c *consumer) *seating {
@@ -63,40 +58,43 @@ func (s *seating) keep(ctx context.Context) {
 	for {
 		select {
 		case d, ok := <-s.claims:
-			if ok {
-				s.hear(d.Body)
-				continue
+			if !ok {
+				// A queue still answers a look while it is being deleted, and the broker
+				// drops the whole connection of whoever consumes from it then.
+				s.broken[s.seat] = time.Now()
+				s.standUp(ctx)
+				s.review(ctx)
+			} else if s.hear(d.Body) && s.crowded(ctx) {
+				s.standUp(ctx)
+				s.review(ctx)
 			}
-			_ = s.ch.Close() // the seat is gone, or the whole connection is
-			// A queue still answers a look while it is being deleted, and the broker
-			// drops the whole connection of whoever consumes from it then.
-			s.broken[s.seat] = time.Now()
-			s.seat, s.ch, s.claims = len(s.readers), nil, nil
-			s.review(ctx)
 		case <-ticker.C:
-			if s.seat > 0 {
+			if s.seat > 0 || s.shared.Load() {
+				s.shared.Store(s.shared.Load() && s.crowded(ctx))
 				s.review(ctx)
 				ticker.Reset(reviewPace.Delay(1))
 			}
 		case <-ctx.Done():
 			// Draining may take long, and a replacement can have the seat meanwhile.
-			if s.ch != nil {
-				defer s.conn.guard(ctx, leaveTimeout)()
-				_ = s.ch.Close() // or else it goes with the connection
-			}
+			s.standUp(ctx)
 			return
 		}
 	}
 }
 
-func (s *seating) hear(body []byte) {
-	var c claim
-	if json.Unmarshal(body, &c) != nil || c.Version != claimVersion || c.Member == s.id || len(c.Priorities) != len(s.readers) {
-		return
+func (s *seating) standUp(ctx context.Context) {
+	if s.ch != nil {
+		defer s.conn.guard(ctx, leaveTimeout)()
+		_ = s.ch.Close() // or else it goes with the connection
 	}
-	for i, r := range s.readers {
-		r.rivalled(c.Priorities[i])
-	}
+	s.seat, s.ch, s.claims = len(s.readers), nil, nil
+	s.shared.Store(false)
+}
+
+// crowded is false once the member is known to be its seat's only consumer.
+func (s *seating) crowded(ctx context.Context) bool {
+	defer s.conn.guard(ctx, leaveTimeout)()
+	return s.look(s.seat).consumers != 1
 }
 
 // review fills the lowest free seat. Of the seated members only the last moves,
@@ -105,15 +103,15 @@ func (s *seating) review(ctx context.Context) {
 	defer s.conn.guard(ctx, leaveTimeout)()
 	before, company := s.seat, false
 	for seat := range before {
-		free, taken := s.look(seat)
-		company = company || taken
-		if free && (!s.last() || s.take(seat)) {
+		seen := s.look(seat)
+		company = company || seen.taken
+		if seen.free && (!s.last() || s.take(seat, seen)) {
 			break
 		}
 	}
 	if s.ch == nil {
-		if free, taken := s.look(s.seat); free || taken {
-			s.take(s.seat)
+		if seen := s.look(s.seat); seen.free || seen.taken {
+			s.take(s.seat, seen)
 		}
 	}
 	if s.seat == before && !s.standing() {
@@ -129,26 +127,29 @@ func (s *seating) review(ctx context.Context) {
 
 func (s *seating) last() bool {
 	for seat := s.seat + 1; seat < len(s.readers); seat++ {
-		if _, taken := s.look(seat); taken {
+		if s.look(seat).taken {
 			return false
 		}
 	}
 	return true
 }
 
-func (s *seating) look(seat int) (free, taken bool) {
+func (s *seating) look(seat int) occupancy {
 	if time.Since(s.broken[seat]) < brokenSeatPause {
-		return false, false
+		return occupancy{}
 	}
 	q, err := s.looking.findQueue(s.names.seat(seat))
 	if err != nil {
 		s.broken[seat] = time.Now()
-		return false, false
+		return occupancy{}
 	}
-	return q.Consumers == 0, q.Consumers > 0
+	// The consumers of a node that is down are counted until it returns. They are
+	// sent nothing, so a claim that waits in the seat gives them away.
+	taken := q.Consumers > 0 && q.Messages == 0
+	return occupancy{free: !taken, taken: taken, consumers: q.Consumers}
 }
 
-func (s *seating) take(seat int) bool {
+func (s *seating) take(seat int, seen occupancy) bool {
 	ch, err := s.conn.client.Channel()
 	if err != nil {
 		return false
@@ -159,7 +160,7 @@ func (s *seating) take(seat int) bool {
 	}
 	// A quorum queue has no exclusive consumers. Of two who sit down together, at
 	// least the later one sees both.
-	if q, _ := s.looking.findQueue(s.names.seat(seat)); q.Consumers != 1 && seat < len(s.readers) {
+	if q, _ := s.looking.findQueue(s.names.seat(seat)); q.Consumers != seen.consumers+1 && seat < len(s.readers) {
 		_ = ch.Close() // the seat is given up either way
 		return false
 	}
@@ -167,42 +168,6 @@ func (s *seating) take(seat int) bool {
 		_ = s.ch.Close() // the old seat is free either way
 	}
 	s.seat, s.ch, s.claims = seat, ch, claims
+	s.shared.Store(seen.consumers > 0 && !s.standing())
 	return true
-}
-
-// announce sends a claim after every consume, not only on joining: a lower
-// member may have become active in any gap, and the broker does not tell it to
-// let go. It goes by the publishing connection, which an alarm may block.
-func (s *seating) announce(ctx context.Context) {
-	for {
-		select {
-		case <-s.claimed:
-		case <-ctx.Done():
-			return
-		}
-		for failures := 1; ; failures++ {
-			err := s.sendClaim(ctx)
-			if ctx.Err() != nil {
-				return
-			}
-			if s.member.Trouble(subjectClaim, err); err == nil {
-				break
-			}
-			backoff.Reconnect.Wait(ctx, failures)
-		}
-	}
-}
-
-func (s *seating) sendClaim(ctx context.Context) error {
-	c := claim{Version: claimVersion, Member: s.id}
-	for _, r := range s.readers {
-		c.Priorities = append(c.Priorities, int(r.current.Load()))
-	}
-	body, err := json.Marshal(c)
-	if err != nil {
-		return err
-	}
-	return s.transport.send(ctx, []transports.Message{{Body: body}}, func(*transports.Message) route {
-		return route{exchange: s.names.members(), create: !s.transport.opts.NoDeclare, optional: true, internal: true}
-	})
 }

@@ -111,8 +111,12 @@ func TestAMemberThatWasCutOffDoesNotShareASeatForEver(t *testing.T) {
 			return unless(slices.Equal(got, want), "they have %v consumers, want %v", got, want)
 		})
 	}
+	tr.advance(t, 4000) // a request of the hand-over that met the freeze would time the connection out
 	cluster.Nodes[0].Freeze()
 	awaitSeats(2, 0)
+	if len(cutOff.Stats()[0].Partitions) == 0 {
+		t.Fatal("the member has lost its connection, so it will not return to its seat")
+	}
 	cluster.Nodes[0].Thaw()
 	awaitSeats(1, 1)
 	awaitSpread(t, 4, cutOff, other)

@@ -111,7 +111,8 @@ func (s *session) openBus(ctx context.Context) (*bus.Bus, error) {
 }
 
 func connectFailed(ctx context.Context, server string, err error) error {
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+	// The clock decides, because a client's own timer may fire just ahead of ctx's.
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 		return fmt.Errorf("cannot connect to %s: no answer within %v", server, connectTimeout)
 	}
 	return fmt.Errorf("cannot connect to %s: %s", server, strings.Join(strings.Fields(err.Error()), " "))

@@ -8,6 +8,8 @@ import (
 	"github.com/lanebus/lanebus/integration/internal/proxy"
 )
 
+const brokerScope = "broker"
+
 // A victim is a worker, a node or a whole cluster.
 type victim interface {
 	Start(context.Context) error
@@ -56,11 +58,11 @@ func (st *stage) deck(random *rand.Rand) []fault {
 		consumer, relay, node := pick(random, st.consumers), pick(random, st.relays), pick(random, st.brokers.Nodes)
 		add("a consumer", consumer.name, consumer.name, consumer)
 		add("a relay", relay.name, relay.name, relay)
-		add("a broker node", node.Name, "broker", node)
+		add("a broker node", node.Name, brokerScope, node)
 		add("the database", "postgres", "database", st.database)
 	}
 	outage := kill(random, st.brokers)
-	outage.kind, outage.target, outage.scope = "kill every broker node", "all nodes", "broker"
+	outage.kind, outage.target, outage.scope = "kill every broker node", "all nodes", brokerScope
 	deck = append(deck, outage)
 
 	latency := between(random, 20*time.Millisecond, 300*time.Millisecond)

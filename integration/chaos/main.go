@@ -23,6 +23,8 @@ type settings struct {
 	seed             uint64
 	messages, faults int
 	nodes            int
+	// script, if set, replaces the seeded schedule.
+	script func(*stage) []fault
 }
 
 func main() {

@@ -32,7 +32,9 @@ type trial struct {
 	written  atomic.Int64
 	applied  atomic.Int64 // roughly: rolled-back effects count too
 	injected atomic.Int64
-	calm     atomic.Bool // every fault has healed
+	calm     atomic.Bool // no fault is active or to come
+	// brokerDown is why a broker node did not come back. Read it after play.
+	brokerDown error
 }
 
 // run keeps its logs if it fails, and says where.
@@ -68,7 +70,7 @@ func run(ctx context.Context, s settings, out io.Writer) (err error) {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return errors.Join(context.Cause(playing), t.judge(ctx))
+	return errors.Join(t.brokerDown, context.Cause(playing), t.judge(ctx))
 }
 
 // A failure knows where its run's logs are.
@@ -91,6 +93,9 @@ func (t *trial) prepare(ctx context.Context, pool *pgxpool.Pool) (err error) {
 		})
 	}
 	t.plan = t.schedule(t.seed, t.faults)
+	if t.script != nil {
+		t.plan = t.script(t.stage)
+	}
 	for _, w := range t.workers() {
 		if err := w.Start(ctx); err != nil {
 			return err
@@ -148,8 +153,13 @@ func (t *trial) pace(left int) time.Duration {
 
 // injectAll lets faults overlap, but starts each only once messages have moved
 // since the last: to hit a system that stands still would prove nothing.
+//
+// A broker node that does not come back ends the faults but not the run: only
+// what the other nodes then fail to deliver is lost.
 func (t *trial) injectAll(ctx context.Context) {
 	defer t.calm.Store(true)
+	injecting, stopInjecting := context.WithCancel(ctx)
+	defer stopInjecting()
 	var active sync.WaitGroup
 	defer active.Wait()
 	scopes := map[string]*sync.Mutex{}
@@ -159,7 +169,7 @@ func (t *trial) injectAll(ctx context.Context) {
 		}
 		scope := scopes[f.scope]
 		scope.Lock()
-		if t.awaitProgress(ctx) != nil || sleep(ctx, f.gap) != nil {
+		if t.awaitProgress(injecting) != nil || sleep(injecting, f.gap) != nil {
 			return
 		}
 		t.injected.Add(1)
@@ -168,10 +178,15 @@ func (t *trial) injectAll(ctx context.Context) {
 			t.logger.Info("FAULT", "kind", f.kind, "target", f.target, "hold", f.hold)
 			f.inject()
 			_ = sleep(ctx, f.hold)
-			if err := f.heal(ctx); err != nil {
+			switch err := f.heal(ctx); {
+			case err == nil:
+				t.logger.Info("HEALED", "kind", f.kind, "target", f.target)
+			case f.scope == brokerScope && ctx.Err() == nil:
+				t.brokerDown = fmt.Errorf("the faults ended early, as the broker did not recover from %q (%s): %w", f.kind, f.target, err)
+				stopInjecting()
+			default:
 				t.abort(fmt.Errorf("after %q (%s): %w", f.kind, f.target, err))
 			}
-			t.logger.Info("HEALED", "kind", f.kind, "target", f.target)
 		})
 	}
 }

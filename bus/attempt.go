@@ -9,6 +9,7 @@ import (
 
 	"github.com/lanebus/lanebus/bus/internal/lanes"
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/internal/attempt"
 	"github.com/lanebus/lanebus/internal/backoff"
 )
 
@@ -28,7 +29,10 @@ func (r *singleRunner) Run(job *lanes.Job) {
 	case result.Doom != nil:
 		result = r.deadLetter(it, result.Doom)
 	case !decided:
-		result = r.judge(it, r.call(it.Context(), &m))
+		repeat, err := r.call(job, &m)
+		if result = r.judge(it, err); repeat && err == nil {
+			result.Verdict = lanes.Repeat
+		}
 	}
 	job.Results[0] = result
 }
@@ -37,18 +41,25 @@ func (r *singleRunner) Exited(job *lanes.Job) {
 	job.Results[0] = r.judge(job.Items[0], errGoexit)
 }
 
-func (r *singleRunner) call(ctx context.Context, m *handler.Message[[]byte]) (err error) {
+func (r *singleRunner) call(job *lanes.Job, m *handler.Message[[]byte]) (repeat bool, err error) {
 	defer r.recoverInto(&err)
-	ctx, cancel := r.withTimeout(ctx)
+	ctx, cancel := r.withTimeout(job.Items[0].Context(), job)
 	defer cancel()
-	return r.handle(withCause(ctx, &m.Meta), *m)
+	caused := withCause(ctx, &m.Meta)
+	err = r.handle(caused, *m)
+	return caused.attempt.Repeat(), err
 }
 
-func (s *subscription) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+func (s *subscription) withTimeout(ctx context.Context, job *lanes.Job) (context.Context, context.CancelFunc) {
 	if s.opts.Timeout == 0 {
 		return ctx, func() {}
 	}
-	return context.WithTimeout(ctx, s.opts.Timeout)
+	clock := attempt.StartClock(ctx, s.opts.Timeout)
+	job.Clock.Store(clock)
+	return clock, func() {
+		job.Clock.Store(nil)
+		clock.Stop()
+	}
 }
 
 // recoverInto must be deferred directly.

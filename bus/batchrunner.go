@@ -43,6 +43,7 @@ type seat[T any] struct {
 	attempt *batchAttempt[T]
 	item    *lanes.Item
 	message handler.Message[T]
+	context *cause
 	joined  bool
 	held    bool  // it joined, and the handler gave no result for it
 	result  error // the handler's
@@ -63,7 +64,9 @@ func (r *batchRunner[T]) Run(job *lanes.Job) {
 			continue
 		}
 		if s.pending && !s.held {
-			job.Results[i] = r.judge(it, s.judged)
+			if job.Results[i] = r.judge(it, s.judged); s.judged == nil && s.context.attempt.Repeat() {
+				job.Results[i].Verdict = lanes.Repeat
+			}
 		}
 		if !job.Results[i].Verdict.Finishes() {
 			stuck = it
@@ -124,7 +127,8 @@ func holdsLane(err error) bool {
 
 func (a *batchAttempt[T]) enter(s *seat[T], raw *handler.Message[[]byte]) (err error) {
 	defer a.recoverInto(&err)
-	return a.admit(context.WithValue(withCause(s.item.Context(), &raw.Meta), seatKey{}, s), *raw)
+	s.context = withCause(s.item.Context(), &raw.Meta)
+	return a.admit(context.WithValue(s.context, seatKey{}, s), *raw)
 }
 
 // join is the innermost step of one message's chain.
@@ -234,8 +238,7 @@ func (a *batchAttempt[T]) call(seats []*seat[T]) (partial handler.BatchError, er
 			defer context.AfterFunc(owner, func() { cancel(context.Cause(owner)) })()
 		}
 	}
-	a.lanes.RestartClock(a.job)
-	timed, stop := a.withTimeout(ctx)
+	timed, stop := a.withTimeout(ctx, a.job)
 	defer stop()
 
 	err = errGoexit

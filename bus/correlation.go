@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/internal/attempt"
 )
 
 // cause is a handler's context. It remembers the message being handled, for
@@ -12,17 +13,21 @@ import (
 type cause struct {
 	context.Context //nolint:containedctx // it is a context
 	id, correlation string
+	attempt         attempt.State
 }
 
 type causeKey struct{}
 
-func withCause(ctx context.Context, meta *handler.Meta) context.Context {
+func withCause(ctx context.Context, meta *handler.Meta) *cause {
 	return &cause{Context: ctx, id: meta.ID, correlation: cmp.Or(meta.CorrelationID, meta.ID)}
 }
 
 func (c *cause) Value(key any) any {
-	if key == (causeKey{}) {
+	switch key {
+	case causeKey{}:
 		return c
+	case attempt.StateKey{}:
+		return &c.attempt
 	}
 	return c.Context.Value(key)
 }

@@ -13,8 +13,9 @@ type Stats struct {
 	Topic, Subscription string
 	GroupID, Queue      string // as given in the options
 
-	// Each finished message is counted in one of these.
-	Handled, DeadLettered, Expired, Ignored, Tombstones int64
+	// Each finished message is counted in one of these. Repeats are those that
+	// package idempotency skipped, because they had taken effect before.
+	Handled, Repeats, DeadLettered, Expired, Ignored, Tombstones int64
 
 	// Retried counts failed attempts that left the message to be tried again,
 	// and Unavailable those that used no attempt.
@@ -72,7 +73,7 @@ func (s *subscription) stats() Stats {
 	snap := s.lanes.Snapshot()
 	stats := Stats{
 		Topic: s.spec.Topic, Subscription: s.spec.Name, GroupID: s.spec.GroupID, Queue: s.spec.Queue,
-		Handled: snap.Counts[lanes.Handled], DeadLettered: snap.Counts[lanes.DeadLettered],
+		Handled: snap.Counts[lanes.Handled], Repeats: snap.Counts[lanes.Repeat], DeadLettered: snap.Counts[lanes.DeadLettered],
 		Expired: snap.Counts[lanes.Expired], Ignored: snap.Counts[lanes.Ignored], Tombstones: snap.Counts[lanes.Tombstone],
 		Retried: snap.Counts[lanes.Retry], Unavailable: snap.Counts[lanes.Unavailable],
 		Gaps: s.gaps.Load(), Missed: s.missed.Load(),

@@ -64,7 +64,7 @@ func (b *Bus) newSubscription(spec transports.Subscription, given *SubscribeOpti
 		Runner: newRunner(s), KeyOf: keyOf,
 		Listeners: opts.ListenerCount, Window: opts.Window, MaxBytes: opts.MaxBytes,
 		BatchSize: batch.Size, BatchWait: batch.Wait,
-		DrainTimeout: b.opts.DrainTimeout, AttemptTimeout: opts.Timeout,
+		DrainTimeout: b.opts.DrainTimeout,
 	})
 	return s, nil
 }

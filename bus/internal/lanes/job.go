@@ -8,8 +8,10 @@ package lanes
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
+	"github.com/lanebus/lanebus/internal/attempt"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -28,6 +30,8 @@ const (
 	Unburied
 
 	Handled
+	// Repeat means that the inbox skipped it.
+	Repeat
 	Expired
 	Ignored
 	Tombstone
@@ -89,6 +93,9 @@ type Job struct {
 	// Results has one entry per item, Held until the runner sets it. After an
 	// item that is not finished, the rest of its lane is held whatever they say.
 	Results []Result
+
+	// Clock is set by the runner while a call with a timeout runs.
+	Clock atomic.Pointer[attempt.Clock]
 }
 
 // Runner does the work of a job.

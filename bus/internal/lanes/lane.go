@@ -16,7 +16,8 @@ type lane struct {
 	head, tail *Item
 	size       int
 	state      laneState
-	started    time.Time // of the running attempt; if attempts are not timed, when a snapshot first saw it
+	job        *Job      // the latest that took its items
+	started    time.Time // when a snapshot first saw the running attempt
 	setback    Result    // why the head last failed
 	owed       int       // turns that it may take ahead of others, having waited out a delay
 	timer      *time.Timer

@@ -68,10 +68,7 @@ func (s *Scheduler) take(job *Job) bool {
 			s.retire(l)
 			continue
 		}
-		l.state, l.started = laneRunning, time.Time{}
-		if s.cfg.AttemptTimeout > 0 {
-			l.started = time.Now()
-		}
+		l.state, l.job, l.started = laneRunning, job, time.Time{}
 		for it := l.head; it != nil && len(job.Items) < s.cfg.BatchSize; it = it.behind {
 			it.running = true
 			it.window.running++
@@ -81,17 +78,6 @@ func (s *Scheduler) take(job *Job) bool {
 	}
 	s.running++
 	return true
-}
-
-// RestartClock says that a running job begins another call of its handler,
-// which has the whole attempt timeout to itself.
-func (s *Scheduler) RestartClock(job *Job) {
-	now := time.Now()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, it := range job.Items {
-		it.lane.started = now
-	}
 }
 
 // batchDue reports whether a job should start now, and otherwise sets a timer

@@ -23,10 +23,6 @@ type Config struct {
 	BatchWait time.Duration
 
 	DrainTimeout time.Duration
-
-	// AttemptTimeout, if set, is the running time after which an attempt is
-	// reported as overdue.
-	AttemptTimeout time.Duration
 }
 
 // Scheduler runs the messages that its windows take.

@@ -88,17 +88,24 @@ func (s *Scheduler) collect(now time.Time) Snapshot {
 
 func (s *Scheduler) describe(l *lane, now time.Time) LaneState {
 	it := l.head
-	var runningFor time.Duration
+	var (
+		runningFor time.Duration
+		overdue    bool
+	)
 	if it.running {
 		if l.started.IsZero() {
 			l.started = now
 		}
 		runningFor = now.Sub(l.started)
+		if clock := l.job.Clock.Load(); clock != nil {
+			deadline, _ := clock.Deadline()
+			overdue = now.Sub(deadline) > overdueGrace
+		}
 	}
 	return LaneState{
 		Key: it.Key, ID: it.ID, Partition: it.window.partition,
 		Waiting: l.size, HeldFor: now.Sub(it.arrived),
 		Attempts: it.Attempts, Setbacks: it.Setbacks, Setback: l.setback,
-		Overdue: s.cfg.AttemptTimeout > 0 && runningFor-overdueGrace > s.cfg.AttemptTimeout, RunningFor: runningFor,
+		Overdue: overdue, RunningFor: runningFor,
 	}
 }

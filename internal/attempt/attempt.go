@@ -1,0 +1,28 @@
+// Package attempt lets code around a handler, such as the inbox, tell the bus
+// about the running attempt through its context, without importing the bus.
+package attempt
+
+import (
+	"context"
+	"sync/atomic"
+)
+
+// State is what one attempt has said about itself. The bus's context for the
+// attempt returns a *State for [StateKey].
+type State struct {
+	repeat atomic.Bool
+}
+
+// StateKey is the context key of a [State].
+type StateKey struct{}
+
+// Repeat reports whether [MarkRepeat] was called.
+func (s *State) Repeat() bool { return s.repeat.Load() }
+
+// MarkRepeat says that the message was skipped because it had taken effect
+// before. It does nothing outside an attempt.
+func MarkRepeat(ctx context.Context) {
+	if s, ok := ctx.Value(StateKey{}).(*State); ok {
+		s.repeat.Store(true)
+	}
+}

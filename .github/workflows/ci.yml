@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # a test builds the release from history
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 
@@ -27,13 +28,13 @@ const (
 func (p *Proxy) kafkaFrames(client, server net.Conn) (requests, replies source) {
 	var expected sync.Map // correlation ID -> an empty kmsg.Response
 	requests = func() ([]byte, error) {
-		frame, err := readFrame(client)
+		frame, err := p.nextAllowed(client)
 		if err != nil || len(frame) < requestHeader {
 			return frame, err
 		}
 		header := kbin.Reader{Src: frame[sizeBytes:]}
 		key, version, id := kmsg.Key(header.Int16()), header.Int16(), header.Int32()
-		if key == kmsg.Metadata || key == kmsg.FindCoordinator || key == kmsg.DescribeCluster {
+		if key == kmsg.Metadata || key == kmsg.FindCoordinator || key == kmsg.DescribeCluster || key == kmsg.ApiVersions && p.policy.Load() != nil {
 			reply := key.Response()
 			reply.SetVersion(version)
 			expected.Store(id, reply)
@@ -70,7 +71,7 @@ func readFrame(from io.Reader) ([]byte, error) {
 
 func (p *Proxy) rewrite(frame []byte, reply kmsg.Response) ([]byte, error) {
 	body := kbin.Reader{Src: frame[replyHeader:]}
-	if reply.IsFlexible() {
+	if hasHeaderTags(reply) {
 		kmsg.SkipTags(&body)
 	}
 	if err := reply.ReadFrom(body.Src); err != nil {
@@ -88,6 +89,10 @@ func (p *Proxy) rewrite(frame []byte, reply kmsg.Response) ([]byte, error) {
 		errs = append(errs, err)
 	}
 	switch reply := reply.(type) {
+	case *kmsg.ApiVersionsResponse:
+		reply.ApiKeys = slices.DeleteFunc(reply.ApiKeys, func(api kmsg.ApiVersionsResponseApiKey) bool {
+			return slices.Contains(p.policy.Load().Lacks, kmsg.Key(api.ApiKey))
+		})
 	case *kmsg.MetadataResponse:
 		for i := range reply.Brokers {
 			redirect(&reply.Brokers[i].Host, &reply.Brokers[i].Port)

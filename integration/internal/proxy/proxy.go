@@ -22,6 +22,7 @@ type Proxy struct {
 	URL string
 
 	kafka          bool
+	policy         atomic.Pointer[KafkaPolicy]
 	sent, received atomic.Int64
 	running        sync.WaitGroup
 

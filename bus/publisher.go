@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -36,6 +37,7 @@ func (b *Bus) Publish(ctx context.Context, msgs ...transports.Message) error {
 }
 
 func (b *Bus) publish(ctx context.Context, msgs []transports.Message) error {
+	observe.PublishIn(ctx).To(b.transport)
 	if b.closed.Load() {
 		return transports.Fail(len(msgs), Refused, ErrClosed)
 	}

@@ -97,6 +97,8 @@ type Outbox struct {
 
 	source atomic.Pointer[string] // for new rows; nil leaves it to the relay
 
+	relayedTo atomic.Pointer[bus.Publisher] // by this process, for telemetry
+
 	opened time.Time
 	hintAt atomic.Int64 // the time since opened after which a writer wakes the relays
 	wakes  sync.Map     // of this process's relays: chan struct{} to nothing
@@ -142,6 +144,7 @@ func (o *Outbox) Relay(ctx context.Context, to bus.Publisher) error {
 		return errors.New("outbox: relay: the bus is nil")
 	}
 	source := o.sourceFor(to)
+	o.relayedTo.Store(&to)
 	wake := make(chan struct{}, 1)
 	o.wakes.Store(wake, nil)
 	defer o.wakes.Delete(wake)

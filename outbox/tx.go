@@ -14,6 +14,7 @@ import (
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/internal/eventsource"
 	"github.com/lanebus/lanebus/internal/ids"
+	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/outbox/internal/store"
 	"github.com/lanebus/lanebus/transports"
 )
@@ -41,7 +42,7 @@ func newTx(box *Outbox, in database.Querier) *Tx { return &Tx{box, in} }
 // instead. If one breaks a limit, none is stored, the error wraps
 // [bus.ErrInvalid], and the transaction can go on.
 func (t *Tx) Publish(ctx context.Context, msgs ...transports.Message) error {
-	msgs, err := t.admit(msgs)
+	msgs, err := t.admit(ctx, msgs)
 	if err == nil && len(msgs) > 0 {
 		err = t.box.store.Insert(ctx, t.in, msgs, t.box.hint())
 	}
@@ -55,7 +56,7 @@ func (t *Tx) At(due time.Time) bus.Publisher {
 		if due.IsZero() {
 			return failed("schedule", refuse(msgs, fmt.Errorf("%w: the due time is not set", bus.ErrInvalid)))
 		}
-		msgs, err := t.admit(dated(msgs, due))
+		msgs, err := t.admit(ctx, dated(msgs, due))
 		if err == nil && len(msgs) > 0 {
 			err = t.box.store.Schedule(ctx, t.in, msgs, due)
 		}
@@ -90,9 +91,12 @@ func refuse(msgs []transports.Message, cause error) error {
 
 // admit checks msgs before the database sees them. It returns them with an ID
 // and a time each, and events with a source, so that a repeat is the same message.
-func (t *Tx) admit(msgs []transports.Message) ([]transports.Message, error) {
+func (t *Tx) admit(ctx context.Context, msgs []transports.Message) ([]transports.Message, error) {
 	if t.in == nil {
 		return nil, errNilTx
+	}
+	if to := t.box.relayedTo.Load(); to != nil {
+		observe.PublishIn(ctx).To(*to)
 	}
 	var asSent []transports.Message
 	if source := t.box.source.Load(); source != nil {

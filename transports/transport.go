@@ -113,6 +113,9 @@ type Delivery struct {
 	// Position is an offset or a delivery tag.
 	Position int64
 
+	// RoutingKey is for traces, on a broker that has such a thing.
+	RoutingKey string
+
 	// Err says that the wire format could not be read. The bus dead-letters
 	// Message, which should hold the raw body, without calling the handler.
 	Err error

@@ -60,6 +60,7 @@ func (t *Transport) publish(ctx context.Context, msgs []transports.Message, side
 		}
 		it.size, it.topic, it.partition = recordSize(&it.record), to.topic, to.partition(key)
 	}
+	reportPartitions(ctx, c)
 	return t.producer.deliver(ctx, c)
 }
 

@@ -47,7 +47,7 @@ func (t *Transport) send(ctx context.Context, msgs []transports.Message, routeOf
 	if len(msgs) == 0 {
 		return nil
 	}
-	results := t.sendOnce(ctx, msgs, routeOf)
+	results := t.sendOnce(ctx, msgs, reportingRoutes(ctx, routeOf))
 	if !slices.ContainsFunc(results, func(r transports.Result) bool {
 		return r.Fate != transports.Refused || !errors.Is(r.Err, errExchangeGone)
 	}) {

@@ -81,7 +81,7 @@ func (e *encoder) encode(m *transports.Message) amqp.Publishing {
 }
 
 func (w wireFormat) decode(topic string, d *amqp.Delivery) transports.Delivery {
-	out := transports.Delivery{Position: int64(d.DeliveryTag)}
+	out := transports.Delivery{Position: int64(d.DeliveryTag), RoutingKey: d.RoutingKey}
 	if w.marshaler != nil {
 		plain, err := unmarshal(w.marshaler, *d)
 		if out.Err = err; err == nil {

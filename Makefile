@@ -7,6 +7,9 @@ PACKAGES ?= ./...
 TESTFLAGS ?= -race
 SLOW_TESTS ?= yes
 
+# The launcher, the tests and docker-compose.yml read it. Empty means the pinned version.
+export RABBITMQ_VERSION
+
 LAUNCH := go run ./integration/launch
 GO_TEST := go test -count=1 $(TESTFLAGS)
 

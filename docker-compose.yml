@@ -13,7 +13,7 @@ x-healthcheck: &healthcheck
 
 services:
   rabbitmq:
-    image: rabbitmq:4.2.5-management
+    image: rabbitmq:${RABBITMQ_VERSION:-4.2.5}-management
     ports:
       - 127.0.0.1:${RABBITMQ_PORT:-5672}:5672
       - 127.0.0.1:${RABBITMQ_MANAGEMENT_PORT:-15672}:15672

@@ -14,7 +14,7 @@ func TestContainersMatchTheNativeServers(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, want := range []string{
-		"image: rabbitmq:" + servers.RabbitMQVersion + "-management\n",
+		"image: rabbitmq:${" + servers.RabbitMQVersionVariable + ":-" + servers.RabbitMQVersion + "}-management\n",
 		"image: apache/kafka:" + servers.KafkaVersion + "\n",
 		"image: postgres:" + servers.PostgresVersion + "\n",
 		"RABBITMQ_DEFAULT_USER: " + servers.User, "RABBITMQ_DEFAULT_PASS: " + servers.Password,

@@ -8,7 +8,7 @@
 //
 // Under run, a server whose URL is in the environment is used, not started.
 // LANEBUS_STATE chooses where up keeps its state, and LANEBUS_CACHE where
-// programs are installed.
+// programs are installed. RABBITMQ_VERSION replaces the pinned RabbitMQ.
 package main
 
 import (

@@ -29,7 +29,7 @@ var services = []service{
 			}
 			return c.Cluster, nil
 		},
-		ping: func(_ context.Context, url string) error { return servers.PingRabbitMQ(url) },
+		ping: func(_ context.Context, url string) error { return servers.CheckRabbitMQ(url) },
 	},
 	{
 		name: "kafka", variable: "KAFKA_URL",

@@ -1,15 +1,20 @@
 package servers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"syscall"
 	"time"
 )
+
+// RabbitMQVersionVariable names the variable that replaces [RabbitMQVersion].
+const RabbitMQVersionVariable = "RABBITMQ_VERSION"
 
 // The pinned versions. docker-compose.yml names the same.
 const (
@@ -25,16 +30,40 @@ const (
 type program struct {
 	name    string
 	install func(ctx context.Context, dir string) error
+	refusal error // why it cannot be had
 }
 
 var (
-	rabbitMQProgram  = fromConda("rabbitmq-server", RabbitMQVersion)
+	rabbitMQProgram  = rabbitMQOfVersion(ChosenRabbitMQVersion())
 	postgresProgram  = fromConda("postgresql", PostgresVersion)
 	javaProgram      = fromConda("openjdk", javaVersion)
 	mavenProgram     = fromConda("maven", mavenVersion)
-	kafkaProgram     = program{"kafka-" + KafkaVersion, installKafka}
-	pgBouncerProgram = program{"pgbouncer", installPgBouncer}
+	kafkaProgram     = program{name: "kafka-" + KafkaVersion, install: installKafka}
+	pgBouncerProgram = program{name: "pgbouncer", install: installPgBouncer}
 )
+
+// ChosenRabbitMQVersion is the version of RabbitMQ that is installed and started.
+func ChosenRabbitMQVersion() string {
+	return cmp.Or(os.Getenv(RabbitMQVersionVariable), RabbitMQVersion)
+}
+
+var fullVersion = regexp.MustCompile(`^\d+\.\d+\.\d+[\w.+-]*$`)
+
+// rabbitMQOfVersion takes a build that was placed in the cache, or else conda-forge's.
+func rabbitMQOfVersion(version string) program {
+	p := fromConda("rabbitmq-server", version)
+	if !fullVersion.MatchString(version) {
+		p.refusal = fmt.Errorf("servers: %s is %q, want a full version such as %s", RabbitMQVersionVariable, version, RabbitMQVersion)
+	}
+	fetch := p.install
+	p.install = func(ctx context.Context, dir string) error {
+		if err := fetch(ctx, dir); err != nil {
+			return fmt.Errorf("%w\nCONTRIBUTING.md says how to place a build of your own in %s", err, dir)
+		}
+		return nil
+	}
+	return p
+}
 
 // Install fetches every server that the cache lacks.
 func Install(ctx context.Context) error {
@@ -80,8 +109,8 @@ func (p program) installed() bool {
 }
 
 func (p program) ensure(ctx context.Context) error {
-	if p.installed() {
-		return nil
+	if p.refusal != nil || p.installed() {
+		return p.refusal
 	}
 	unlock, err := Lock(ctx, p.path()+".lock")
 	if err != nil {
@@ -130,7 +159,7 @@ func Lock(ctx context.Context, path string) (unlock func(), err error) {
 }
 
 func fromConda(name, version string) program {
-	return program{name + "-" + version, func(ctx context.Context, dir string) error {
+	return program{name: name + "-" + version, install: func(ctx context.Context, dir string) error {
 		for _, manager := range []string{"micromamba", "mamba", "conda"} {
 			if _, err := exec.LookPath(manager); err == nil {
 				_, err := Output(exec.CommandContext(ctx, manager, "create", "--quiet", "--yes", "--prefix", dir,

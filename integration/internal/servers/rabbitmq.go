@@ -9,8 +9,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
-
-	amqp "github.com/rabbitmq/amqp091-go"
 )
 
 // RabbitMQCluster is a running RabbitMQ.
@@ -86,6 +84,9 @@ func StartRabbitMQ(ctx context.Context, opts *Options) (_ *RabbitMQCluster, err 
 		}
 	}
 	if err := c.Start(ctx); err != nil {
+		return nil, err
+	}
+	if err := CheckRabbitMQ(amqpURL(c.Nodes[0].Addr)); err != nil {
 		return nil, err
 	}
 	if o.Nodes > 1 {
@@ -200,11 +201,8 @@ func (n *Node) rabbitmqctl(ctx context.Context, args ...string) (string, error) 
 
 // PingRabbitMQ reports whether a node accepts a connection.
 func PingRabbitMQ(url string) error {
-	conn, err := amqp.DialConfig(url, amqp.Config{Dial: amqp.DefaultDial(probeLimit)})
-	if err != nil {
-		return err
-	}
-	return conn.Close()
+	_, err := askRabbitMQVersion(url)
+	return err
 }
 
 func listens(ctx context.Context, addr string) error {

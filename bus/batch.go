@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lanebus/lanebus/bus/internal/dispatch"
 	"github.com/lanebus/lanebus/bus/internal/lanes"
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/transports"
@@ -41,10 +42,9 @@ func (t Topic[T]) SubscribeBatch(ctx context.Context, b *Bus, name string, h han
 		return subscribeFailed(name, t.Name, fmt.Errorf("field Batch.Wait is %v, want 0 or more", batch.Wait))
 	}
 	batch = Batch{Size: cmp.Or(batch.Size, defaultBatchSize), Wait: cmp.Or(batch.Wait, defaultBatchWait)}
+	codec := t.codec()
 	spec := transports.Subscription{Topic: t.Name, Config: t.config(), Name: name}
-	return b.subscribe(ctx, spec, opts, batch, func(s *subscription) lanes.Runner {
-		r := &batchRunner[T]{subscription: s, codec: t.codec(), handle: h}
-		r.admit = s.wrap(r.join)
-		return r
+	return b.subscribe(ctx, spec, opts, batch, func(d *dispatch.Dispatcher) lanes.Runner {
+		return dispatch.Batch(d, func(raw handler.Message[[]byte]) (handler.Message[T], error) { return decode(codec, &raw) }, h)
 	})
 }

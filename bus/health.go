@@ -8,46 +8,28 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lanebus/lanebus/bus/internal/lanes"
 	"github.com/lanebus/lanebus/transports"
 )
 
 const (
 	watchInterval = time.Second
-
-	// stallAfter is how long a full window may take nothing before it is a fault.
-	stallAfter = 30 * time.Second
-
-	// outageAfter is how many Unavailable results in a row make an outage, as
-	// opposed to a blip or a wait for a twin.
-	outageAfter = 3
-
-	// hungAfter is how long an attempt with no timeout may run before it is logged.
-	hungAfter = time.Minute
-
-	pingTimeout = 5 * time.Second
+	pingTimeout   = 5 * time.Second
 )
 
-const (
-	subjectOverdue     = "a handler ignores its timeout"
-	subjectUnburied    = "dead letters cannot be stored"
-	subjectUnavailable = "a dependency is unavailable"
-	subjectStalled     = "a partition is stalled"
-
-	// These hold up one key, as the options allow, so they are only logged.
-	subjectFailing = "a message keeps failing"
-	subjectHung    = "a handler has not returned"
-)
-
-// Health returns nil if the broker answers and no subscription is held up.
-// Otherwise it names each fault: a lost connection, rejected commits, a
-// dependency that stays unavailable, dead letters that cannot be stored, a
-// handler that ignores its timeout, or a partition that has stopped moving.
+// Health says whether this process is able to work. Otherwise it names each
+// fault: a lost connection, rejected commits, a dependency that is down, dead
+// letters that cannot be stored, or a failing key that crowds its partition.
 // All of these pass by themselves once their cause does, except [ErrClosed].
 //
-// One key that keeps failing, or whose handler hangs with no timeout, is logged.
-// It becomes a fault here once its backlog stops the partition.
-func (b *Bus) Health(ctx context.Context) error {
+// A long backlog is no fault, and neither is a bad key that holds up only
+// itself: [Bus.Stats] shows both. Alert on Health, and route by [Bus.Ready].
+func (b *Bus) Health(ctx context.Context) error { return b.faults(ctx, scopePartition) }
+
+// Ready is [Bus.Health] without the faults that one key can cause, which would
+// only follow that key to the next process. It is for a readiness probe.
+func (b *Bus) Ready(ctx context.Context) error { return b.faults(ctx, scopeProcess) }
+
+func (b *Bus) faults(ctx context.Context, least scope) error {
 	if b.closed.Load() {
 		return fmt.Errorf("bus: %w", ErrClosed)
 	}
@@ -60,12 +42,14 @@ func (b *Bus) Health(ctx context.Context) error {
 		}
 	}
 	for _, s := range b.subscriptions() {
-		found := s.stalls()
-		delete(found, subjectFailing)
-		delete(found, subjectHung)
 		s.mu.Lock()
-		maps.Copy(found, s.troubles)
+		found := maps.Clone(s.troubles)
 		s.mu.Unlock()
+		for subject, stall := range s.stalls() {
+			if stall.scope >= least {
+				found[subject] = stall.err
+			}
+		}
 		for _, subject := range slices.Sorted(maps.Keys(found)) {
 			faults = append(faults, fmt.Errorf("bus: subscription %q of %q: %s: %w", s.spec.Name, s.spec.Topic, subject, found[subject]))
 		}
@@ -77,7 +61,7 @@ func (b *Bus) Health(ctx context.Context) error {
 func (b *Bus) watch(ctx context.Context) {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
-	logged := map[*subscription]map[string]error{}
+	logged := map[*subscription]map[string]stall{}
 	for {
 		select {
 		case <-ctx.Done():
@@ -86,42 +70,10 @@ func (b *Bus) watch(ctx context.Context) {
 		}
 		for _, s := range b.subscriptions() {
 			stalls := s.stalls()
-			for _, subject := range [...]string{subjectOverdue, subjectUnburied, subjectUnavailable, subjectStalled, subjectFailing, subjectHung} {
-				s.logChange(subject, logged[s][subject], stalls[subject])
+			for _, subject := range stallSubjects {
+				s.logChange(subject, logged[s][subject].err, stalls[subject].err)
 			}
 			logged[s] = stalls
 		}
 	}
-}
-
-// stalls returns, by subject, what holds the subscription up inside this process.
-func (s *subscription) stalls() map[string]error {
-	found := map[string]error{}
-	note := func(subject, format string, args ...any) {
-		if found[subject] == nil {
-			found[subject] = fmt.Errorf(format, args...)
-		}
-	}
-	snap := s.lanes.Snapshot()
-	for _, l := range snap.Lanes {
-		switch {
-		case l.Overdue:
-			note(subjectOverdue, "key %q waits for it, past the limit of %v", clip(l.Key), s.opts.Timeout)
-		case l.Setback.Verdict == lanes.Unburied:
-			note(subjectUnburied, "%w", l.Setback.Err)
-		case l.Setback.Verdict == lanes.Unavailable && l.Setbacks >= outageAfter:
-			note(subjectUnavailable, "%w", l.Setback.Err)
-		case l.Setback.Verdict == lanes.Retry && l.Attempts >= defaultMaxAttempts && l.HeldFor >= stallAfter:
-			note(subjectFailing, "key %q waits for message %q, after %d attempts: %w", clip(l.Key), clip(l.ID), l.Attempts, l.Setback.Err)
-		case s.opts.Timeout == 0 && l.RunningFor >= hungAfter:
-			note(subjectHung, "key %q has waited over %v for message %q, and no Timeout is set", clip(l.Key), hungAfter, clip(l.ID))
-		}
-	}
-	for _, w := range snap.Windows {
-		if w.FullFor >= stallAfter {
-			note(subjectStalled, "the window of partition %d has been full for %v, behind key %q",
-				w.Partition, w.FullFor.Round(time.Second), clip(w.FirstKey))
-		}
-	}
-	return found
 }

@@ -29,6 +29,11 @@ func (m *member) Own(partition, limit int) transports.Window {
 func (m *member) Gap(partition int, from, to int64) {
 	m.gaps.Add(1)
 	m.missed.Add(max(to-from, 0))
+	if to <= from {
+		m.log.Error("bus: gap: the broker lost or deleted messages that this subscription may not have read; how many is not known",
+			"partition", partition, "from", from, "to", to)
+		return
+	}
 	m.log.Error("bus: gap: the broker deleted messages before this subscription read them; resuming at the oldest one left",
 		"partition", partition, "from", from, "to", to)
 }

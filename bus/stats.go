@@ -6,7 +6,10 @@ import (
 	"github.com/lanebus/lanebus/bus/internal/lanes"
 )
 
-const maxHeldKeys = 10
+const (
+	maxHeldKeys  = 10
+	maxStuckKeys = 100
+)
 
 // Stats is what one subscription has done in this process, and what it holds now.
 type Stats struct {
@@ -21,7 +24,7 @@ type Stats struct {
 	// and Unavailable those that used no attempt.
 	Retried, Unavailable int64
 
-	// Gaps counts the times that retention overtook the subscription, and
+	// Gaps counts the times that the broker lost or deleted unread messages, and
 	// Missed the positions lost, where the broker can tell.
 	Gaps, Missed int64
 
@@ -34,6 +37,10 @@ type Stats struct {
 
 	// HeldKeys names up to ten keys, the one held up longest first.
 	HeldKeys []HeldKey
+
+	// Stuck names up to 100 keys that are in trouble, the longest first. A
+	// backlog that is spread over many keys puts none here.
+	Stuck []StuckKey
 }
 
 // PartitionStats describes one owned partition.
@@ -53,9 +60,11 @@ type HeldKey struct {
 	Waiting   int // messages in its lane
 
 	// These describe its first message.
-	ID        string
-	HeldFor   time.Duration // since this process received it
-	Attempts  int           // failed so far
+	ID       string
+	HeldFor  time.Duration // since this process received it
+	Attempts int           // failed so far
+
+	// LastError is the key's latest failure, unless it has succeeded since.
 	LastError string
 }
 
@@ -85,11 +94,19 @@ func (s *subscription) stats() Stats {
 		}
 	}
 	for _, l := range snap.Lanes[:min(len(snap.Lanes), maxHeldKeys)] {
-		held := HeldKey{Key: l.Key, Partition: l.Partition, Waiting: l.Waiting, ID: l.ID, HeldFor: l.HeldFor, Attempts: l.Attempts}
-		if l.Setback.Err != nil {
-			held.LastError = l.Setback.Err.Error()
-		}
-		stats.HeldKeys = append(stats.HeldKeys, held)
+		stats.HeldKeys = append(stats.HeldKeys, heldKey(&l))
+	}
+	stuck := s.stuckLanes(&snap)
+	for _, l := range stuck[:min(len(stuck), maxStuckKeys)] {
+		stats.Stuck = append(stats.Stuck, StuckKey{HeldKey: heldKey(l.LaneState), Reason: l.reason, For: l.lasted})
 	}
 	return stats
+}
+
+func heldKey(l *lanes.LaneState) HeldKey {
+	held := HeldKey{Key: l.Key, Partition: l.Partition, Waiting: l.Waiting, ID: l.ID, HeldFor: l.HeldFor, Attempts: l.Attempts}
+	if l.Failure.Err != nil {
+		held.LastError = l.Failure.Err.Error()
+	}
+	return held
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/lanebus/lanebus/bus/internal/dispatch"
 	"github.com/lanebus/lanebus/bus/internal/lanes"
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/transports"
@@ -31,16 +32,14 @@ func (t Topic[T]) Subscribe(ctx context.Context, b *Bus, name string, h handler.
 		return h(ctx, m)
 	}
 	spec := transports.Subscription{Topic: t.Name, Config: t.config(), Name: name}
-	return b.subscribe(ctx, spec, opts, Batch{}, func(s *subscription) lanes.Runner {
-		return &singleRunner{subscription: s, handle: s.wrap(typed)}
-	})
+	return b.subscribe(ctx, spec, opts, Batch{}, func(d *dispatch.Dispatcher) lanes.Runner { return dispatch.Single(d, typed) })
 }
 
 func subscribeFailed(name, topic string, err error) error {
 	return fmt.Errorf("bus: subscribe %.249q to %.249q: %w", name, topic, err)
 }
 
-func (b *Bus) subscribe(ctx context.Context, spec transports.Subscription, given *SubscribeOptions, batch Batch, newRunner func(*subscription) lanes.Runner) error {
+func (b *Bus) subscribe(ctx context.Context, spec transports.Subscription, given *SubscribeOptions, batch Batch, newRunner func(*dispatch.Dispatcher) lanes.Runner) error {
 	if b == nil {
 		return subscribeFailed(spec.Name, spec.Topic, errors.New("the bus is nil"))
 	}

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lanebus/lanebus/bus/internal/dispatch"
 	"github.com/lanebus/lanebus/bus/internal/lanes"
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/internal/backoff"
@@ -20,12 +21,11 @@ const cancelGrace = time.Second
 
 // subscription is one handler and its standing on the broker.
 type subscription struct {
-	transport  transports.Transport
-	spec       transports.Subscription
-	opts       SubscribeOptions
-	middleware []handler.Middleware // the bus's, then its own
-	log        *slog.Logger
-	lanes      *lanes.Scheduler
+	transport transports.Transport
+	spec      transports.Subscription
+	opts      SubscribeOptions
+	log       *slog.Logger
+	lanes     *lanes.Scheduler
 
 	gaps, missed atomic.Int64
 
@@ -33,7 +33,7 @@ type subscription struct {
 	troubles map[string]error // by subject
 }
 
-func (b *Bus) newSubscription(spec transports.Subscription, given *SubscribeOptions, batch Batch, newRunner func(*subscription) lanes.Runner) (*subscription, error) {
+func (b *Bus) newSubscription(spec transports.Subscription, given *SubscribeOptions, batch Batch, newRunner func(*dispatch.Dispatcher) lanes.Runner) (*subscription, error) {
 	var opts SubscribeOptions
 	if given != nil {
 		opts = *given
@@ -52,16 +52,15 @@ func (b *Bus) newSubscription(spec transports.Subscription, given *SubscribeOpti
 
 	s := &subscription{
 		transport: b.transport, spec: spec, opts: opts,
-		middleware: slices.Concat(b.opts.Middleware, opts.Middleware),
-		log:        b.opts.Logger.With("topic", spec.Topic, "subscription", spec.Name),
-		troubles:   map[string]error{},
+		log:      b.opts.Logger.With("topic", spec.Topic, "subscription", spec.Name),
+		troubles: map[string]error{},
 	}
 	keyOf := laneKey
 	if opts.Unordered {
 		keyOf = func(*transports.Delivery) string { return "" }
 	}
 	s.lanes = lanes.New(lanes.Config{
-		Runner: newRunner(s), KeyOf: keyOf,
+		Runner: newRunner(s.dispatcher(b.opts.Middleware)), KeyOf: keyOf,
 		Listeners: opts.ListenerCount, Window: opts.Window, MaxBytes: opts.MaxBytes,
 		BatchSize: batch.Size, BatchWait: batch.Wait,
 		DrainTimeout: b.opts.DrainTimeout,
@@ -69,11 +68,20 @@ func (b *Bus) newSubscription(spec transports.Subscription, given *SubscribeOpti
 	return s, nil
 }
 
-func (s *subscription) wrap(h handler.Raw) handler.Raw {
-	for _, middleware := range slices.Backward(s.middleware) {
-		h = middleware(h)
+func (s *subscription) dispatcher(outer []handler.Middleware) *dispatch.Dispatcher {
+	return &dispatch.Dispatcher{
+		Policy: dispatch.Policy{
+			MaxAttempts: s.opts.Retry.MaxAttempts, Backoff: backoff.Policy{Min: s.opts.Retry.Delay, Max: s.opts.Retry.MaxDelay},
+			TTL: s.opts.TTL, Tombstones: s.opts.Tombstones,
+		},
+		Transport: s.transport, Subscription: s.spec, Log: s.log,
+		Middleware: slices.Concat(outer, s.opts.Middleware), Timeout: s.opts.Timeout,
+		Unpack: func(wire *transports.Message) (m handler.Message[[]byte], err error) {
+			err = unpack(wire, &m)
+			return m, err
+		},
+		Context: func(ctx context.Context, meta handler.Meta) context.Context { return withCause(ctx, &meta) },
 	}
-	return h
 }
 
 // serve consumes until ctx ends, then drains.

@@ -16,8 +16,11 @@ type State struct {
 // StateKey is the context key of a [State].
 type StateKey struct{}
 
-// Repeat reports whether [MarkRepeat] was called.
-func (s *State) Repeat() bool { return s.repeat.Load() }
+// IsRepeat reports whether [MarkRepeat] was called in ctx's attempt.
+func IsRepeat(ctx context.Context) bool {
+	s, ok := ctx.Value(StateKey{}).(*State)
+	return ok && s.repeat.Load()
+}
 
 // MarkRepeat says that the message was skipped because it had taken effect
 // before. It does nothing outside an attempt.

@@ -37,8 +37,11 @@ type Options struct {
 // the faults in plain text. That text may name hosts and message keys, so serve
 // it where only operators can reach it.
 //
-// Readiness is [bus.Bus.Health] and the further checks. Liveness fails only
+// Readiness is [bus.Bus.Ready] and the further checks. Liveness fails only
 // when the bus is closed outside a drain, because a restart mends nothing else.
+//
+// A path that ends in /stuckz always answers 200, with each subscription's
+// backlog in this process and its stuck keys, as JSON.
 type Handler struct {
 	bus      *bus.Bus
 	checks   map[string]Check
@@ -63,8 +66,11 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "readyz":
 	case "livez":
 		probe = h.live
+	case "stuckz":
+		h.serveStuck(w)
+		return
 	default:
-		http.Error(w, "the probes are readyz and livez", http.StatusNotFound)
+		http.Error(w, "the probes are readyz, livez and stuckz", http.StatusNotFound)
 		return
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), h.timeout)
@@ -93,7 +99,7 @@ func (h *Handler) ready(ctx context.Context) error {
 			}
 		})
 	}
-	faults[0] = h.bus.Health(ctx)
+	faults[0] = h.bus.Ready(ctx)
 	checking.Wait()
 	return errors.Join(faults...)
 }

@@ -75,7 +75,7 @@ func TestEachFailingCheckIsNamed(t *testing.T) {
 	}})
 	expect(t, h, "/readyz", "503 cache: panic: boom\ndatabase: http: Server closed")
 	expect(t, h, "/livez", "200 ok")
-	expect(t, h, "/healthz", "404 the probes are readyz and livez")
+	expect(t, h, "/healthz", "404 the probes are readyz, livez and stuckz")
 }
 
 func TestAClosedBusIsDeadUnlessTheProcessIsDraining(t *testing.T) {

@@ -26,8 +26,8 @@ const (
 	Retry
 	// Unavailable uses none.
 	Unavailable
-	// Unburied means that the dead letter was not confirmed.
-	Unburied
+	// DeadLetterFailed means that the dead letter was not confirmed.
+	DeadLetterFailed
 
 	Handled
 	// Repeat means that the inbox skipped it.
@@ -43,18 +43,18 @@ const (
 // Finishes reports whether the message may be acknowledged.
 func (v Verdict) Finishes() bool { return v >= Handled }
 
-// Result is a verdict, with the delay and the cause of one that does not finish.
+// Result is a verdict, with the cause of a failure and the delay before the next try.
 type Result struct {
 	Verdict Verdict
 	Delay   time.Duration
 	Err     error
 
-	// Doom, with Unburied, is what the dead letter must say.
-	Doom *Doom
+	// DeadLetter, with DeadLetterFailed, is what the dead letter must say.
+	DeadLetter *DeadLetterReason
 }
 
-// Doom is why a message is to be dead-lettered.
-type Doom struct {
+// DeadLetterReason is why a message is to be dead-lettered.
+type DeadLetterReason struct {
 	Cause    error
 	Attempts int
 }
@@ -63,9 +63,9 @@ type Doom struct {
 type Item struct {
 	transports.Delivery
 
-	Attempts int   // used so far
-	Setbacks int   // failures in a row that used no attempt
-	Doom     *Doom // set once only the dead letter is left to do
+	Attempts   int               // used so far
+	Uncounted  int               // failures in a row that used no attempt
+	DeadLetter *DeadLetterReason // set once only the dead letter is left to do
 
 	window     *Window
 	prev, next *Item // in the window, by position

@@ -15,11 +15,14 @@ type lane struct {
 	key        string
 	head, tail *Item
 	size       int
+	bytes      int
 	state      laneState
 	job        *Job      // the latest that took its items
 	started    time.Time // when a snapshot first saw the running attempt
-	setback    Result    // why the head last failed
-	owed       int       // turns that it may take ahead of others, having waited out a delay
+	startedAt  int64     // the scheduler's count of successes then
+	since      time.Time // when its first message arrived
+	failure    Failure
+	owed       int // turns that it may take ahead of others, having waited out a delay
 	timer      *time.Timer
 	next       *lane // in the ready queue or the free list
 }
@@ -37,6 +40,7 @@ func (l *lane) link(it *Item) {
 	}
 	l.tail = it
 	l.size++
+	l.bytes += it.size
 }
 
 func (l *lane) pop() {
@@ -46,7 +50,7 @@ func (l *lane) pop() {
 		l.tail = nil
 	}
 	l.size--
-	l.setback = Result{}
+	l.bytes -= it.size
 }
 
 // dropIdle removes the items of windows that start nothing more, except those
@@ -54,7 +58,7 @@ func (l *lane) pop() {
 // one that stays, which a runner may be reading.
 func (l *lane) dropIdle() int {
 	first, before := l.head, l.size
-	l.head, l.tail, l.size = nil, nil, 0
+	l.head, l.tail, l.size, l.bytes = nil, nil, 0, 0
 	for it := first; it != nil; {
 		behind := it.behind
 		it.behind = nil
@@ -66,7 +70,7 @@ func (l *lane) dropIdle() int {
 		it = behind
 	}
 	if l.head != first {
-		l.setback = Result{}
+		l.failure = Failure{}
 	}
 	return before - l.size
 }
@@ -75,6 +79,30 @@ func (l *lane) dropIdle() int {
 type readyQueue struct {
 	head, tail *lane
 	items      int // in all of its lanes
+
+	// oldest caches the result of [readyQueue.oldestArrival]. It is zero if not known.
+	oldest time.Time
+}
+
+// oldestArrival returns when the longest waiting of its messages arrived.
+func (q *readyQueue) oldestArrival() time.Time {
+	if q.oldest.IsZero() {
+		for l := q.head; l != nil; l = l.next {
+			if l.head != nil && (q.oldest.IsZero() || l.head.arrived.Before(q.oldest)) {
+				q.oldest = l.head.arrived
+			}
+		}
+	}
+	return q.oldest
+}
+
+func (q *readyQueue) holdsItemOf(w *Window) bool {
+	for l := q.head; l != nil; l = l.next {
+		if l.tail != nil && (l.head.window == w || l.tail.window == w) {
+			return true
+		}
+	}
+	return false
 }
 
 func (q *readyQueue) push(l *lane) {
@@ -94,14 +122,15 @@ const catchUpTurns = 4
 
 // resume is push for a lane that has run before. One that is owed turns goes
 // first while it has older work than the lane in front, or it would stay behind
-// for good and hold back the window's floor. A message that has failed twice
+// for good and hold back the window's low watermark. A message that has failed twice
 // takes its turn, so that failing keys cannot starve the others.
 func (q *readyQueue) resume(l *lane) {
+	q.oldest = time.Time{}
 	front := q.head
 	if l.owed > 0 && (front == nil || front.head == nil || front.head.serial < l.head.serial) {
 		l.owed = 0
 	}
-	if l.owed == 0 || l.head.Attempts+l.head.Setbacks > 1 {
+	if l.owed == 0 || l.head.Attempts+l.head.Uncounted > 1 {
 		q.push(l)
 		return
 	}
@@ -112,7 +141,7 @@ func (q *readyQueue) resume(l *lane) {
 
 func (q *readyQueue) pop() *lane {
 	l := q.head
-	q.head, l.next = l.next, nil
+	q.head, l.next, q.oldest = l.next, nil, time.Time{}
 	if q.head == nil {
 		q.tail = nil
 	}

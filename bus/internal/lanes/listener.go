@@ -81,13 +81,17 @@ func (s *Scheduler) take(job *Job) bool {
 }
 
 // batchDue reports whether a job should start now, and otherwise sets a timer
-// for when it should. A full window cannot add to the batch, so it never waits.
+// for when it should. A full window can add nothing, so its messages never wait.
 func (s *Scheduler) batchDue() bool {
-	first := s.ready.head.head
-	if s.ready.items >= s.cfg.BatchSize || first.window.full() {
+	if s.ready.items >= s.cfg.BatchSize {
 		return true
 	}
-	wait := s.cfg.BatchWait - time.Since(first.arrived)
+	for w := range s.windows {
+		if w.state == windowActive && w.full() && s.ready.holdsItemOf(w) {
+			return true
+		}
+	}
+	wait := s.cfg.BatchWait - time.Since(s.ready.oldestArrival())
 	if wait <= 0 {
 		return true
 	}
@@ -136,13 +140,13 @@ func (s *Scheduler) completeLane(l *lane, items []*Item, results []Result) {
 			// The ownership is over, so its result is void.
 			blocked = true
 		case result.Verdict.Finishes():
-			s.counts[result.Verdict]++
+			s.record(l, result)
 			l.pop()
 			w.finish(it)
 		default:
 			blocked = true
-			s.counts[result.Verdict]++
-			it.recordSetback(result)
+			it.countFailure(result)
+			s.record(l, result)
 			if w.state == windowActive {
 				delay = result.Delay
 			}
@@ -156,18 +160,4 @@ func (s *Scheduler) completeLane(l *lane, items []*Item, results []Result) {
 		l.dropIdle()
 	}
 	s.place(l, delay)
-}
-
-func (it *Item) recordSetback(result Result) {
-	switch result.Verdict {
-	case Held:
-		return
-	case Retry:
-		it.Attempts++
-		it.Setbacks = 0
-	default:
-		it.Setbacks++
-		it.Doom = result.Doom
-	}
-	it.lane.setback = result
 }

@@ -118,7 +118,7 @@ func (s *Scheduler) enqueue(it *Item) {
 	if l == nil {
 		l = new(lane)
 	}
-	s.freeLanes, l.next, l.key = l.next, nil, key
+	s.freeLanes, l.next, l.key, l.since = l.next, nil, key, it.arrived
 	if key != "" {
 		s.lanes[key] = l
 	}
@@ -170,6 +170,7 @@ func (s *Scheduler) dropIdle(l *lane) {
 	switch {
 	case l.state == laneReady:
 		s.ready.items -= dropped
+		s.ready.oldest = time.Time{}
 	case l.state == laneWaiting && l.head != head:
 		s.endWait(l)
 	}

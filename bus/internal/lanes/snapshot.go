@@ -23,10 +23,8 @@ type WindowState struct {
 	// Oldest is the earliest publish time among its unfinished messages.
 	Oldest time.Time
 
-	// FullFor is how long it has been full and taken nothing. FirstKey is the
-	// key of its oldest message.
-	FullFor  time.Duration
-	FirstKey string
+	// Limit and MaxBytes are how much it may hold.
+	Limit, MaxBytes int
 }
 
 // LaneState describes a lane by its first message.
@@ -35,14 +33,21 @@ type LaneState struct {
 	ID        string
 	Partition int
 	Waiting   int
+	Bytes     int
+	Age       time.Duration // since the lane was last empty
 	HeldFor   time.Duration
 	Attempts  int
-	Setbacks  int
-	Setback   Result
+	Uncounted int
+	Failure   Failure
+	Running   bool
 	Overdue   bool // its attempt has run for well over its timeout
 
 	// RunningFor is how long its attempt has run, at least.
 	RunningFor time.Duration
+
+	// OthersSucceed says that a message has been handled since this lane's
+	// attempt or its failures began to last, so the fault is the key's own.
+	OthersSucceed bool
 }
 
 // overdueGrace is the time that a handler gets to notice its timeout.
@@ -68,15 +73,12 @@ func (s *Scheduler) collect(now time.Time) Snapshot {
 		}
 	}
 	for w := range s.windows {
-		state := WindowState{Partition: w.partition, InFlight: w.count}
-		if w.full() {
-			state.FullFor, state.FirstKey = now.Sub(w.moved), w.head.Key
-		}
+		state := WindowState{Partition: w.partition, InFlight: w.count, Limit: w.limit, MaxBytes: s.cfg.MaxBytes / len(s.windows)}
 		for it := w.head; it != nil; it = it.next {
 			if !it.Time.IsZero() && (state.Oldest.IsZero() || it.Time.Before(state.Oldest)) {
 				state.Oldest = it.Time
 			}
-			if l := it.lane; l != nil && l.key == "" && (it.running || l.setback.Err != nil) {
+			if l := it.lane; l != nil && l.key == "" && (it.running || l.failure.Count > 0) {
 				snap.Lanes = append(snap.Lanes, s.describe(l, now))
 			}
 		}
@@ -94,7 +96,7 @@ func (s *Scheduler) describe(l *lane, now time.Time) LaneState {
 	)
 	if it.running {
 		if l.started.IsZero() {
-			l.started = now
+			l.started, l.startedAt = now, s.successes()
 		}
 		runningFor = now.Sub(l.started)
 		if clock := l.job.Clock.Load(); clock != nil {
@@ -102,10 +104,23 @@ func (s *Scheduler) describe(l *lane, now time.Time) LaneState {
 			overdue = now.Sub(deadline) > overdueGrace
 		}
 	}
+	successes := l.failure.successes
+	if overdue {
+		successes = l.startedAt
+	}
 	return LaneState{
 		Key: it.Key, ID: it.ID, Partition: it.window.partition,
-		Waiting: l.size, HeldFor: now.Sub(it.arrived),
-		Attempts: it.Attempts, Setbacks: it.Setbacks, Setback: l.setback,
-		Overdue: overdue, RunningFor: runningFor,
+		Waiting: l.size, Bytes: l.bytes, Age: now.Sub(l.since), HeldFor: now.Sub(it.arrived),
+		Attempts: it.Attempts, Uncounted: it.Uncounted, Failure: l.failure, OthersSucceed: s.successes() > successes,
+		Running: it.running, Overdue: overdue, RunningFor: runningFor,
 	}
+}
+
+// Window returns the state of a partition's window, or nil if it is not owned.
+func (s *Snapshot) Window(partition int) *WindowState {
+	i, found := slices.BinarySearchFunc(s.Windows, partition, func(w WindowState, p int) int { return cmp.Compare(w.Partition, p) })
+	if !found {
+		return nil
+	}
+	return &s.Windows[i]
 }

@@ -45,7 +45,6 @@ type Window struct {
 	running    int
 	next       int64
 	finished   []int64
-	moved      time.Time // when it last took a message
 
 	changed     chan struct{}
 	unsignalled int
@@ -67,6 +66,7 @@ func (s *Scheduler) Own(ctx context.Context, partition, limit int) *Window {
 	if s.stopped {
 		w.revoke()
 	}
+	s.wakeListener() // the others' share of bytes shrank, which may make a batch due
 	return w
 }
 
@@ -91,7 +91,7 @@ func (w *Window) Offer(deliveries []transports.Delivery) int {
 		} else {
 			w.tail.next = it
 		}
-		w.tail, w.next, w.moved = it, it.Position+1, now
+		w.tail, w.next = it, it.Position+1
 		w.count++
 		w.bytes += it.size
 		s.enqueue(it)

@@ -1,0 +1,91 @@
+// Package dispatch makes one attempt at a message or a batch, and decides what
+// follows: done, retry or dead-letter. Package lanes only schedules.
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/lanebus/lanebus/bus/internal/lanes"
+	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/internal/attempt"
+	"github.com/lanebus/lanebus/internal/safetext"
+	"github.com/lanebus/lanebus/transports"
+)
+
+var errGoexit = errors.New("the handler called runtime.Goexit")
+
+// Dispatcher holds what the attempts of one subscription share.
+type Dispatcher struct {
+	Policy
+	Transport    transports.Transport
+	Subscription transports.Subscription
+	Middleware   []handler.Middleware // the first is outermost
+	Timeout      time.Duration
+	Log          *slog.Logger
+
+	// Unpack reads the envelope. Both functions deal in values, since a pointer
+	// through a function value would move every message to the heap.
+	Unpack func(*transports.Message) (handler.Message[[]byte], error)
+
+	// Context returns the context of one attempt, which holds an [attempt.State].
+	Context func(context.Context, handler.Meta) context.Context
+}
+
+// open unpacks an item. If no handler is needed, it also returns the decision.
+func (d *Dispatcher) open(it *lanes.Item) (m handler.Message[[]byte], next decision) {
+	err := it.Err
+	if err == nil && it.DeadLetter == nil {
+		m, err = d.Unpack(&it.Message)
+	}
+	m.Topic, m.Subscription, m.Attempt = d.Subscription.Topic, d.Subscription.Name, it.Attempts+1
+	return m, d.before(it, &m.Meta, err)
+}
+
+// carryOut makes the write that a decision needs, if any.
+func (d *Dispatcher) carryOut(it *lanes.Item, next decision) lanes.Result {
+	if next.action == deadLetter {
+		return d.deadLetter(it, next.result.DeadLetter)
+	}
+	return next.result
+}
+
+func (d *Dispatcher) wrap(h handler.Raw) handler.Raw {
+	for _, middleware := range slices.Backward(d.Middleware) {
+		h = middleware(h)
+	}
+	return h
+}
+
+// run passes one message through a chain of middleware.
+func (d *Dispatcher) run(ctx context.Context, chain handler.Raw, m *handler.Message[[]byte]) (o outcome) {
+	defer d.recoverInto(&o.err)
+	ctx = d.Context(ctx, m.Meta)
+	err := chain(ctx, *m)
+	return outcome{err: err, repeat: attempt.IsRepeat(ctx)}
+}
+
+func (d *Dispatcher) withTimeout(ctx context.Context, job *lanes.Job) (context.Context, context.CancelFunc) {
+	if d.Timeout == 0 {
+		return ctx, func() {}
+	}
+	clock := attempt.StartClock(ctx, d.Timeout)
+	job.Clock.Store(clock)
+	return clock, func() {
+		job.Clock.Store(nil)
+		clock.Stop()
+	}
+}
+
+// recoverInto must be deferred directly.
+func (d *Dispatcher) recoverInto(err *error) {
+	if value := recover(); value != nil {
+		*err = fmt.Errorf("panic: %v", value)
+		d.Log.Error("bus: a handler panicked", "error", safetext.Clip((*err).Error()), "stack", string(debug.Stack()))
+	}
+}

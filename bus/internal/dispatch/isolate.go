@@ -1,0 +1,120 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/lanebus/lanebus/bus/internal/lanes"
+	"github.com/lanebus/lanebus/handler"
+)
+
+// errRearranged fails a batch as a whole, since its indexes could acknowledge
+// the very message that failed.
+var errRearranged = errors.New("the handler rearranged its batch and returned a BatchError")
+
+// isolate calls the handler, halving a batch that fails as a whole, and sets
+// each entry's result. It returns the last entry if its lane is held up.
+func (r *batch[T]) isolate(job *lanes.Job, entries []*entry[T]) (stuck *entry[T]) {
+	if len(entries) == 0 {
+		return nil
+	}
+	if anyCancelled(entries) {
+		return entries[len(entries)-1]
+	}
+	partial, err := r.call(job, entries)
+	if err != nil && anyCancelled(entries) {
+		// One lost partition must not cost the others' messages an attempt.
+		return entries[len(entries)-1]
+	}
+	// Ignore is halved too: it speaks of one message, and would drop them all.
+	if outcome, _ := handler.OutcomeOf(err); len(entries) == 1 || err == nil || outcome == handler.OutcomeUnavailable {
+		for i, e := range entries {
+			if stuck != nil && e.item.SameLane(stuck.item) {
+				continue
+			}
+			e.result, e.held, stuck = err, false, nil
+			if err == nil {
+				e.result = partial[i]
+			}
+			if holdsLane(e.result) {
+				stuck = e
+			}
+		}
+		return stuck
+	}
+
+	first, second := entries[:len(entries)/2], entries[len(entries)/2:]
+	stuck = r.isolate(job, first)
+	for stuck != nil && len(second) > 0 && second[0].item.SameLane(stuck.item) {
+		second = second[1:]
+	}
+	if len(second) == 0 {
+		return stuck
+	}
+	return r.isolate(job, second)
+}
+
+func anyCancelled[T any](entries []*entry[T]) bool {
+	for _, e := range entries {
+		if e.item.Context().Err() != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// splitBatchError looks through wrapping, but not through an outcome or
+// [errors.Join], which may concern the whole batch, as a failed commit does.
+func splitBatchError(err error, size int) (handler.BatchError, error) {
+	if outcome, delay := handler.OutcomeOf(err); outcome != handler.OutcomeRetry || delay > 0 {
+		return nil, err
+	}
+	for link := err; link != nil; link = errors.Unwrap(link) {
+		partial, ok := link.(handler.BatchError) //nolint:errorlint // see above
+		if !ok {
+			continue
+		}
+		for i := range partial {
+			if i < 0 || i >= size {
+				return nil, fmt.Errorf("the handler's BatchError has an index outside its batch of %d", size)
+			}
+		}
+		return partial, nil
+	}
+	return nil, err
+}
+
+// call runs the handler with a context that ends if any of the batch's
+// partitions is lost. It returns the failures of single messages, or that of
+// the whole batch.
+func (r *batch[T]) call(job *lanes.Job, entries []*entry[T]) (partial handler.BatchError, err error) {
+	ctx, cancel := context.WithCancelCause(entries[0].item.Context())
+	defer cancel(nil)
+	messages := make([]handler.Message[T], len(entries))
+	watched := map[context.Context]bool{entries[0].item.Context(): true}
+	for i, e := range entries {
+		messages[i] = e.message
+		if owner := e.item.Context(); !watched[owner] {
+			watched[owner] = true
+			defer context.AfterFunc(owner, func() { cancel(context.Cause(owner)) })()
+		}
+	}
+	timed, stop := r.withTimeout(ctx, job)
+	defer stop()
+
+	err = errGoexit
+	apart(func() {
+		defer r.recoverInto(&err)
+		partial, err = splitBatchError(r.handle(timed, messages), len(entries))
+	})
+	if len(partial) > 0 && len(entries) > 1 && !slices.EqualFunc(messages, entries, inItsPlace) {
+		return nil, errRearranged
+	}
+	return partial, err
+}
+
+func inItsPlace[T any](m handler.Message[T], e *entry[T]) bool {
+	return m.ID == e.message.ID && m.Key == e.message.Key && m.Time.Equal(e.message.Time)
+}

@@ -1,0 +1,34 @@
+package dispatch
+
+import (
+	"github.com/lanebus/lanebus/bus/internal/lanes"
+	"github.com/lanebus/lanebus/handler"
+)
+
+// Single returns the runner of a handler that takes one message.
+func Single(d *Dispatcher, h handler.Raw) lanes.Runner { return &single{d, d.wrap(h)} }
+
+type single struct {
+	*Dispatcher
+	chain handler.Raw
+}
+
+func (r *single) Run(job *lanes.Job) {
+	it := job.Items[0]
+	m, next := r.open(it)
+	if next.action == handle {
+		next = r.after(it, r.call(job, &m))
+	}
+	job.Results[0] = r.carryOut(it, next)
+}
+
+func (r *single) call(job *lanes.Job, m *handler.Message[[]byte]) outcome {
+	ctx, cancel := r.withTimeout(job.Items[0].Context(), job)
+	defer cancel()
+	return r.run(ctx, r.chain, m)
+}
+
+func (r *single) Exited(job *lanes.Job) {
+	it := job.Items[0]
+	job.Results[0] = r.carryOut(it, r.after(it, outcome{err: errGoexit}))
+}

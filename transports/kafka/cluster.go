@@ -41,6 +41,7 @@ type layout struct {
 	name    string
 	id      sarama.Uuid // zero before Kafka 2.8
 	leaders []leader    // by partition
+	asked   time.Time   // it is no older than this
 	err     error       // wraps ErrNotFound if the topic is missing
 }
 
@@ -151,6 +152,7 @@ func unreachable(failures []error) error {
 func (c *cluster) describe(ctx context.Context, topics ...string) ([]*layout, error) {
 	req := sarama.NewMetadataRequest(c.config.Version, nil)
 	req.Topics = append([]string{}, topics...) // nil would mean every topic
+	asked := time.Now()
 	res, err := askAny(ctx, c, (*sarama.Broker).GetMetadata, *req)
 	if err != nil {
 		return nil, err
@@ -172,9 +174,15 @@ func (c *cluster) describe(ctx context.Context, topics ...string) ([]*layout, er
 		if found < 0 {
 			return nil, fmt.Errorf("topic %q: %w", name, sarama.ErrIncompleteResponse)
 		}
-		if layouts[i] = newLayout(res.Topics[found], addrs); layouts[i].err == nil {
-			c.layouts[name] = layouts[i]
+		l := newLayout(res.Topics[found], addrs)
+		if layouts[i], l.asked = l, asked; l.err != nil {
+			continue
 		}
+		// A topic never shrinks: a broker that says so lags, and must not move keys back.
+		if old := c.layouts[name]; old != nil && old.id == l.id && l.id != (sarama.Uuid{}) && len(old.leaders) > len(l.leaders) {
+			l.leaders = append(l.leaders, old.leaders[len(l.leaders):]...)
+		}
+		c.layouts[name] = l
 	}
 	return layouts, nil
 }

@@ -18,6 +18,9 @@ const (
 	walkBatchBytes   = 4 << 20
 )
 
+// A broker that answers other requests, and hangs up on one this often, lacks it.
+const refusalHangUps = 3
+
 // WalkDeadLetters implements [transports.DeadLetterWalker].
 //
 // A redrive goes through a side topic that only this subscription reads. A letter
@@ -61,6 +64,7 @@ type walk struct {
 	bytes   int
 
 	changed   bool
+	purged    bool
 	hasReader bool  // the redrive topic exists
 	keeps     bool  // some letter stays in the list
 	trapped   int   // letters purged behind one that stays
@@ -135,7 +139,7 @@ func (w *walk) decide(ctx context.Context, r stored) error {
 		w.revived = append(w.revived, transports.Revive(w.sub, letter))
 		w.bytes += recordSize(r.Record)
 	case transports.Purge:
-		if w.keeps {
+		if w.purged = true; w.keeps {
 			w.trapped++
 		}
 	default:
@@ -181,18 +185,28 @@ func (w *walk) apply(ctx context.Context) error {
 	return nil
 }
 
+// erase fails only for a purge, whose purpose it is, and only if trying again may help.
 func (w *walk) erase(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	hangUps := 0
 	err := retryErr(ctx, func() error {
-		w.t.cluster.refresh(ctx, w.at)
-		return w.t.cluster.erase(ctx, w.at, w.erasable)
+		_, unwell := w.t.cluster.describe(ctx, w.at.topic)
+		err := w.t.cluster.erase(ctx, w.at, w.erasable)
+		if _, unsent := errors.AsType[unsentError](err); unwell == nil && hungUp(err) && !unsent {
+			if hangUps++; hangUps == refusalHangUps {
+				return fmt.Errorf("%w: %w", sarama.ErrUnsupportedVersion, err)
+			}
+		}
+		return err
 	})
-	if isAny(err, sarama.ErrTopicAuthorizationFailed, sarama.ErrPolicyViolation) {
-		w.t.opts.Logger.Warn("kafka: dead letters left the list, but their data stays on the broker: erasing it takes the right to delete",
-			"topic", w.at.topic, "error", err)
-	} else if err != nil {
+	switch {
+	case err == nil:
+	case w.purged && (transient(err) || isAny(err, errLogin, transports.ErrClosed)):
 		return fmt.Errorf("kafka: dead letters left the list, but were not erased from %v: %w", w.at, err)
+	default:
+		w.t.opts.Logger.Warn("kafka: dead letters left the list, but their data stays on the broker: erasing it takes the right to delete, and a cluster that offers DeleteRecords",
+			"topic", w.at.topic, "error", err)
 	}
 	return nil
 }

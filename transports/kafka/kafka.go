@@ -77,7 +77,7 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
 	t := &Transport{opts: opts, cluster: newCluster(config, u.Addresses(defaultPort))}
-	t.producer = newProducer(t)
+	t.cluster.log, t.producer = opts.Logger, newProducer(t)
 	if err := t.Ping(ctx); err != nil {
 		_ = t.Close()
 		return nil, err

@@ -164,33 +164,6 @@ func (c *cluster) commit(ctx context.Context, group string, as identity, commits
 	return recorded, err
 }
 
-// readers returns the group's number of members, and how many subscribe to topic.
-func (c *cluster) readers(ctx context.Context, group, topic string) (members, reading int, err error) {
-	ask := func(addr string) error {
-		res, err := send(ctx, c.pool, addr, (*sarama.Broker).DescribeGroups, &sarama.DescribeGroupsRequest{Version: 2, Groups: []string{group}})
-		if err != nil {
-			return err
-		}
-		for _, g := range res.Groups {
-			if g.Err != sarama.ErrNoError && g.Err != sarama.ErrGroupIDNotFound {
-				return g.Err
-			}
-			members, reading = len(g.Members), 0
-			for _, m := range g.Members {
-				// A group that is rebalancing does not say what its members read.
-				if meta, err := m.GetMemberMetadata(); err != nil || meta == nil || subscribes(meta, topic) {
-					reading++
-				}
-			}
-		}
-		return nil
-	}
-	if err := retryErr(ctx, func() error { return c.withCoordinator(ctx, group, ask) }); err != nil {
-		return 0, 0, fmt.Errorf("describe group %q: %w", group, err)
-	}
-	return members, reading, nil
-}
-
 // erase deletes a partition's records below an offset. It tries once.
 func (c *cluster) erase(ctx context.Context, tp topicPartition, below int64) error {
 	res, err := send(ctx, c.pool, c.leader(tp).addr, (*sarama.Broker).DeleteRecords, &sarama.DeleteRecordsRequest{

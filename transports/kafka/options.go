@@ -21,6 +21,8 @@ const (
 	defaultSessionTimeout = 10 * time.Second
 	defaultPublishTimeout = 30 * time.Second
 	maxSessionTimeout     = 30 * time.Minute
+	minRequestBytes       = 16 << 10
+	maxRequestBytes       = 100 << 20 // sarama sends no more
 	maxReplicas           = 1<<15 - 1
 )
 
@@ -45,9 +47,14 @@ type Options struct {
 	// rights to read and write are enough.
 	NoDeclare bool
 
-	// Replicas is the replication factor of new topics. The default is the
-	// number of brokers, up to three.
+	// Replicas is the replication factor of new topics. The default is three,
+	// or the number of brokers in a smaller cluster, counting those that are down.
 	Replicas int
+
+	// MaxRequestBytes bounds each request that publishes, for a cluster that takes
+	// less than Kafka does. A message that cannot fit, uncompressed, is refused. By
+	// default a request has up to 8 MiB, or one message of any size.
+	MaxRequestBytes int
 
 	// SessionTimeout is how long a silent member keeps its partitions. The
 	// default is 10 seconds; brokers accept 6 or more unless told otherwise.
@@ -106,6 +113,9 @@ func (o *Options) resolve() (*sarama.Config, error) {
 	}
 	if o.Replicas < 0 || o.Replicas > maxReplicas {
 		fault("the number of replicas is %d, want 0 to %d", o.Replicas, maxReplicas)
+	}
+	if o.MaxRequestBytes != 0 && (o.MaxRequestBytes < minRequestBytes || o.MaxRequestBytes > maxRequestBytes) {
+		fault("the largest request is %d bytes, want %d to %d", o.MaxRequestBytes, minRequestBytes, maxRequestBytes)
 	}
 	if c.Producer.Compression.UnmarshalText([]byte(strings.ToLower(cmp.Or(o.Compression, "none")))) != nil {
 		fault("the compression is %q, want none, gzip, snappy, lz4 or zstd", o.Compression)

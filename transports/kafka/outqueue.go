@@ -92,8 +92,17 @@ func (q *outQueue) identify(offered int64) bool {
 	return true
 }
 
-// next returns the batch to send. The queue has been pruned and is not empty.
-func (q *outQueue) next(config *sarama.Config) *batch {
+// least returns the size of the smallest batch that next can return.
+func (q *outQueue) least() int {
+	if q.batch != nil {
+		return q.batch.size
+	}
+	return q.waiting[0].size
+}
+
+// next returns the batch to send, within room bytes if it can. The queue has been
+// pruned and is not empty.
+func (q *outQueue) next(config *sarama.Config, room int) *batch {
 	if q.batch != nil {
 		return q.batch
 	}
@@ -102,7 +111,7 @@ func (q *outQueue) next(config *sarama.Config) *batch {
 	first := q.waiting[0].stamp
 	newest, taken := first, 0
 	for _, it := range q.waiting {
-		if len(records) > 0 && (b.size+it.size > maxBatchBytes || len(records) == q.maxRecords) {
+		if len(records) > 0 && (b.size+it.size > room || len(records) == q.maxRecords) {
 			break
 		}
 		if taken++; it.wanted() {

@@ -17,7 +17,7 @@ func try(q *outQueue, c *call, err error) *sarama.RecordBatch {
 		q.waiting = append(q.waiting, &c.items[0])
 	}
 	q.prune()
-	b := q.next(sarama.NewConfig())
+	b := q.next(sarama.NewConfig(), maxBatchBytes)
 	b.inFlight = true
 	q.conclude(err)
 	return b.wire

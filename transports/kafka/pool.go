@@ -4,8 +4,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
+	"log/slog"
 	"net"
+	"reflect"
+	"slices"
 	"sync"
 	"time"
 
@@ -32,17 +36,21 @@ const (
 // way to interrupt sarama.
 type pool struct {
 	config *sarama.Config
+	log    *slog.Logger
 	life   context.Context //nolint:containedctx // ends with Close
 	end    context.CancelCauseFunc
 
-	mu   sync.Mutex
-	idle map[string][]*conn
+	mu        sync.Mutex
+	idle      map[string][]*conn
+	throttles map[traffic]time.Time // until when
+	warned    time.Time             // of a throttle
 }
 
 type conn struct {
 	broker *sarama.Broker
 	cut    context.CancelFunc // closes the socket
 	used   time.Time
+	muted  time.Time // until when the broker reads nothing from it
 }
 
 func (c *conn) close() {
@@ -51,7 +59,7 @@ func (c *conn) close() {
 }
 
 func newPool(config *sarama.Config) *pool {
-	p := &pool{config: config, idle: map[string][]*conn{}}
+	p := &pool{config: config, log: slog.Default(), idle: map[string][]*conn{}, throttles: map[traffic]time.Time{}}
 	p.life, p.end = context.WithCancelCause(context.Background())
 	return p
 }
@@ -63,23 +71,32 @@ func (p *pool) bind(ctx context.Context) (context.Context, context.CancelFunc) {
 	return ctx, func() { stop(); cancel(nil) }
 }
 
-// send makes one request of the broker at addr, within requestTimeout.
+// send makes one request of the broker at addr, within requestTimeout of when its
+// quota allows.
 func send[Req, Res any](ctx context.Context, p *pool, addr string, method func(*sarama.Broker, Req) (Res, error), req Req) (Res, error) {
 	return sendWithin(ctx, requestTimeout, p, addr, method, req)
 }
 
 func sendWithin[Req, Res any](ctx context.Context, limit time.Duration, p *pool, addr string, method func(*sarama.Broker, Req) (Res, error), req Req) (Res, error) {
+	var res Res
+	kind := traffic{addr, reflect.TypeFor[Req]()}
+	if err := p.awaitQuota(ctx, kind); err != nil {
+		return res, unsentError{err}
+	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errNoAnswer)
 	defer cancel()
-	var res Res
-	err := p.use(ctx, addr, func(b *sarama.Broker) (err error) {
-		res, err = method(b, req)
+	err := p.use(ctx, addr, func(c *conn) (err error) {
+		if res, err = method(c.broker, req); err == nil {
+			if pause := throttleOf(res); pause > 0 {
+				p.throttle(kind, c, pause)
+			}
+		}
 		return err
 	})
 	return res, err
 }
 
-func (p *pool) use(ctx context.Context, addr string, request func(*sarama.Broker) error) error {
+func (p *pool) use(ctx context.Context, addr string, request func(*conn) error) error {
 	switch {
 	case p.life.Err() != nil:
 		return unsentError{transports.ErrClosed}
@@ -96,10 +113,10 @@ func (p *pool) use(ctx context.Context, addr string, request func(*sarama.Broker
 		}
 	}
 	stop := context.AfterFunc(ctx, c.cut)
-	err := request(c.broker)
-	if stop() && err == nil {
+	err := request(c)
+	if stop() && (err == nil || errors.Is(err, sarama.ErrUnsupportedVersion)) { // which sarama says without sending
 		p.put(addr, c)
-		return nil
+		return err
 	}
 	c.close()
 	if err == nil {
@@ -134,8 +151,14 @@ func (p *pool) take(addr string) *conn {
 		delete(p.idle, addr)
 		return nil
 	}
-	p.idle[addr] = idle[:len(idle)-1]
-	return idle[len(idle)-1]
+	p.idle[addr] = idle
+	for i, c := range slices.Backward(idle) {
+		if c.muted.IsZero() || time.Until(c.muted) <= 0 {
+			p.idle[addr] = slices.Delete(idle, i, i+1)
+			return c
+		}
+	}
+	return nil
 }
 
 func (p *pool) put(addr string, c *conn) {
@@ -183,6 +206,11 @@ func (p *pool) dial(ctx context.Context, addr string) (*conn, error) {
 	config := *p.config
 	config.Net.MaxOpenRequests, config.Net.TLS.Enable, config.Net.TLS.Config = 1, false, nil
 	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, dialed{socket}
+	if config.ApiVersionsRequest && config.Version.IsAtLeast(sarama.V2_8_0_0) && !config.Version.IsAtLeast(sarama.V3_7_0_0) {
+		// Requests take their versions from p.config. This only lets through the
+		// one that describes a KIP-848 group, to a broker that offers it.
+		config.Version = sarama.V3_7_0_0
+	}
 	if source, ok := config.Net.SASL.TokenProvider.(tokenSource); ok {
 		config.Net.SASL.TokenProvider = source.until(life)
 	}

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,18 @@ import (
 )
 
 const (
-	maxRequestBytes = 8 << 20
+	defaultRequestBytes = 8 << 20
+
+	// cautiousRequestBytes is what Azure Event Hubs takes. A broker hangs up on a
+	// request that is too large for it, without saying why, so for cautionTime
+	// after that requests stay within this size.
+	cautiousRequestBytes = 1_046_528
+	cautionTime          = time.Minute
+
+	// Upper bounds on what the protocol adds, beside the client's name. A
+	// partition's includes the longest name of a topic.
+	requestOverhead   = 64
+	partitionOverhead = 384
 
 	// troubleAfter is how long a partition may fail before that is an outage
 	// rather than an election.
@@ -40,6 +52,8 @@ type sender struct {
 	addr  string
 	ready []*outQueue
 	wake  chan struct{}
+
+	cautiousUntil time.Time
 }
 
 func newProducer(t *Transport) *producer {
@@ -113,8 +127,13 @@ func (p *producer) abandon(c *call, cause error) {
 		at := topicPartition{it.topic.spec.name, it.partition}
 		q := p.queues[at]
 		if reasons[q] == nil {
-			if reasons[q] = fmt.Errorf("kafka: publish to %q: %w", at.topic, cause); q != nil && q.lastErr != nil {
-				reasons[q] = fmt.Errorf("%w, after: %w", reasons[q], q.lastErr)
+			reasons[q] = fmt.Errorf("kafka: publish to %q: %w", at.topic, cause)
+			last := p.t.cluster.overQuota(produceTraffic(p.t.cluster.leader(at).addr))
+			if q != nil && q.lastErr != nil {
+				last = q.lastErr
+			}
+			if last != nil {
+				reasons[q] = fmt.Errorf("%w, after: %w", reasons[q], last)
 			}
 		}
 		c.settle(it, reasons[q])
@@ -148,7 +167,10 @@ func (p *producer) serve(ctx context.Context, s *sender) {
 	for {
 		select {
 		case <-s.wake:
-			p.sendReady(ctx, s)
+			// Records wait for the quota in their queues, from which a caller can withdraw them.
+			if p.t.cluster.awaitQuota(ctx, produceTraffic(s.addr)) == nil {
+				p.sendReady(ctx, s)
+			}
 		case <-ctx.Done():
 			return
 		}
@@ -168,7 +190,7 @@ func (p *producer) sendReady(ctx context.Context, s *sender) {
 		s.ready = nil
 		return
 	}
-	queues, req := p.gather(s)
+	queues, req, size := p.gather(s)
 	if len(queues) == 0 {
 		return
 	}
@@ -176,6 +198,9 @@ func (p *producer) sendReady(ctx context.Context, s *sender) {
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if _, unsent := errors.AsType[unsentError](err); hungUp(err) && !unsent && size > p.room(cautiousRequestBytes) {
+		s.cautiousUntil = time.Now().Add(cautionTime)
+	}
 	var setbacks []*outQueue
 	for _, q := range queues {
 		outcome := err
@@ -217,25 +242,38 @@ func (p *producer) identify(ctx context.Context, s *sender) error {
 	return nil
 }
 
-// gather takes a batch from each ready queue.
-func (p *producer) gather(s *sender) ([]*outQueue, *sarama.ProduceRequest) {
+// room returns how many bytes of one partition's records fit a request of limit bytes.
+func (p *producer) room(limit int) int {
+	config := p.t.cluster.config
+	if config.Producer.Compression != sarama.CompressionNone {
+		limit -= limit/200 + requestOverhead // what cannot be compressed grows
+	}
+	return limit - requestOverhead - len(config.ClientID) - partitionOverhead
+}
+
+// gather takes a batch from each ready queue, as far as the request has room. Those
+// that are left out come first in the next.
+func (p *producer) gather(s *sender) (taken []*outQueue, req *sarama.ProduceRequest, size int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	req := &sarama.ProduceRequest{Version: 7, RequiredAcks: sarama.WaitForAll, Timeout: int32(brokerTimeout.Milliseconds())}
-	ready, size := s.ready, 0
-	s.ready = nil
-	taken := ready[:0]
+	req = &sarama.ProduceRequest{Version: 7, RequiredAcks: sarama.WaitForAll, Timeout: int32(brokerTimeout.Milliseconds())}
+	limit := cmp.Or(p.t.opts.MaxRequestBytes, defaultRequestBytes)
+	if !s.cautiousUntil.IsZero() && time.Until(s.cautiousUntil) > 0 {
+		limit = min(limit, cautiousRequestBytes)
+	}
+	ready, room := s.ready, p.room(limit)
+	s.ready, taken = nil, ready[:0]
 	for _, q := range ready {
-		if !q.prune() || size >= maxRequestBytes || !q.identify(p.id) {
+		if !q.prune() || size > 0 && size+q.least() > room || !q.identify(p.id) {
 			p.schedule(q)
 			continue
 		}
-		b := q.next(p.t.cluster.config)
+		b := q.next(p.t.cluster.config, min(room-size, maxBatchBytes))
 		b.inFlight = true
 		req.AddBatch(q.at.topic, q.at.partition, b.wire)
-		taken, size = append(taken, q), size+b.size
+		taken, size = append(taken, q), size+b.size+partitionOverhead
 	}
-	return taken, req
+	return taken, req, size
 }
 
 // note records a queue's setback, or with a nil err the end of them.
@@ -294,10 +332,18 @@ func (p *producer) recoverSoon(queues []*outQueue) {
 	}
 }
 
-func (p *producer) refreshSoon(topic string) {
+func (p *producer) refreshSoon(topic *outTopic) {
+	if topic.refreshing.Swap(true) {
+		return
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.spawn(func(ctx context.Context) { p.t.cluster.refresh(ctx, topicPartition{topic: topic}) })
+	p.spawn(func(ctx context.Context) {
+		defer topic.refreshing.Store(false)
+		if layouts, err := p.t.cluster.describe(ctx, topic.spec.name); err != nil || layouts[0].err != nil {
+			settling.Wait(ctx, 5) // or every publish would ask again
+		}
+	})
 }
 
 // spawn needs the mutex.

@@ -13,8 +13,14 @@ import (
 	"github.com/lanebus/lanebus/transports/internal/letters"
 )
 
-// layoutMaxAge is how long a publisher goes without looking for new partitions.
-const layoutMaxAge = 10 * time.Second
+const (
+	// layoutMaxAge is the oldest partition count by which a key is placed, and so how
+	// long the manual says to wait after adding partitions.
+	layoutMaxAge = 5 * time.Second
+
+	// layoutRefreshAge is when a busy publisher looks again, so that it never waits.
+	layoutRefreshAge = 2 * time.Second
+)
 
 var errPublishTimeout = errors.New("the publish timeout passed")
 
@@ -35,7 +41,7 @@ func (t *Transport) publish(ctx context.Context, msgs []transports.Message, side
 	}
 	c := newCall(len(msgs))
 	e := encoder{now: time.Now(), left: len(msgs)}
-	routes := router{t: t, side: side}
+	routes := router{t: t, side: side, began: e.now}
 	for i := range msgs {
 		m, it := &msgs[i], &c.items[i]
 		to, err := routes.find(ctx, m)
@@ -59,6 +65,9 @@ func (t *Transport) publish(ctx context.Context, msgs []transports.Message, side
 			key = string(it.record.Key)
 		}
 		it.size, it.topic, it.partition = recordSize(&it.record), to.topic, to.partition(key)
+		if limit := t.opts.MaxRequestBytes; limit != 0 && it.size > t.producer.room(limit) {
+			c.refuse(it, m.Topic, key, fmt.Errorf("kafka: %w: a record of %d bytes does not fit max_request_bytes, which is %d", transports.ErrInvalid, it.size, limit))
+		}
 	}
 	reportPartitions(ctx, c)
 	return t.producer.deliver(ctx, c)
@@ -87,8 +96,13 @@ func (d destination) partition(key string) int32 {
 
 // router finds the destinations of one call, asking once for each.
 type router struct {
-	t    *Transport
-	side *topicSpec
+	t     *Transport
+	side  *topicSpec
+	began time.Time
+
+	// One partition count serves a topic for the whole call.
+	first  *layout
+	others map[string]*layout
 
 	last   *transports.Message
 	to     destination
@@ -108,7 +122,10 @@ func (r *router) find(ctx context.Context, m *transports.Message) (destination, 
 	if r.err = r.failed[spec]; r.err != nil {
 		return r.to, r.err
 	}
-	if r.to, r.err = r.t.destination(ctx, spec); r.err != nil {
+	if r.to, r.err = r.t.destination(ctx, spec); r.err == nil {
+		r.to.layout, r.err = r.pin(ctx, r.to)
+	}
+	if r.err != nil {
 		if r.failed == nil {
 			r.failed = map[topicSpec]error{}
 		}
@@ -117,13 +134,36 @@ func (r *router) find(ctx context.Context, m *transports.Message) (destination, 
 	return r.to, r.err
 }
 
+// pin returns the layout that the call has used for the topic, or else a recent one.
+func (r *router) pin(ctx context.Context, to destination) (l *layout, err error) {
+	name := to.topic.spec.name
+	if r.first != nil && r.first.name == name {
+		return r.first, nil
+	}
+	if l = r.others[name]; l != nil {
+		return l, nil
+	}
+	if l, err = r.t.recent(ctx, to, r.began); err != nil {
+		return nil, err
+	}
+	switch {
+	case r.first == nil:
+		r.first = l
+	case r.others == nil:
+		r.others = map[string]*layout{name: l}
+	default:
+		r.others[name] = l
+	}
+	return l, nil
+}
+
 // outTopic is one declaration that messages are published under.
 type outTopic struct {
-	spec     topicSpec
-	turn     atomic.Uint32 // of messages with no key
-	checking chan struct{} // held by the one caller that checks the declaration
-	checked  atomic.Bool
-	looked   atomic.Int64 // when its layout was last asked for, in Unix nanoseconds
+	spec       topicSpec
+	turn       atomic.Uint32 // of messages with no key
+	checking   chan struct{} // held by the one caller that asks the cluster about it
+	checked    atomic.Bool
+	refreshing atomic.Bool // in the background
 }
 
 type topicCache struct {
@@ -156,9 +196,6 @@ func (t *Transport) destination(ctx context.Context, spec topicSpec) (destinatio
 			return destination{}, err
 		}
 	}
-	if now, looked := time.Now().UnixNano(), topic.looked.Load(); time.Duration(now-looked).Abs() > layoutMaxAge && topic.looked.CompareAndSwap(looked, now) {
-		t.producer.refreshSoon(spec.name)
-	}
 	return destination{topic, t.cluster.known(spec.name)}, nil
 }
 
@@ -175,7 +212,44 @@ func (t *Transport) check(ctx context.Context, topic *outTopic) error {
 		return nil
 	}
 	_, err := t.declareTopic(ctx, topic.spec)
-	topic.looked.Store(time.Now().UnixNano())
 	topic.checked.Store(err == nil)
 	return err
+}
+
+// recent returns a layout that was no older than layoutMaxAge when the call began.
+// It rides out an outage as the publish itself would.
+func (t *Transport) recent(ctx context.Context, to destination, began time.Time) (*layout, error) {
+	topic, age := to.topic, began.Sub(to.layout.asked)
+	if topic.spec.source != "" || age <= layoutRefreshAge { // a side topic's records all go to its first partition
+		return to.layout, nil
+	}
+	if age <= layoutMaxAge {
+		t.producer.refreshSoon(topic)
+		return to.layout, nil
+	}
+	ctx, cancel := context.WithDeadlineCause(ctx, began.Add(t.opts.PublishTimeout), errPublishTimeout)
+	defer cancel()
+	select {
+	case topic.checking <- struct{}{}:
+		defer func() { <-topic.checking }()
+	case <-ctx.Done():
+		return nil, fmt.Errorf("count the partitions of %q: %w", topic.spec.name, because(ctx, nil))
+	}
+	var last error
+	for failures := 1; ; failures++ {
+		if l := t.cluster.known(topic.spec.name); began.Sub(l.asked) <= layoutMaxAge {
+			return l, nil
+		}
+		_, err := t.ensure(ctx, topic.spec)
+		if last == nil || ctx.Err() == nil {
+			last = err
+		}
+		switch {
+		case err == nil:
+		case ctx.Err() == nil && !transient(err) && !errors.Is(err, errUnreachable):
+			return nil, err
+		case !settling.Wait(ctx, failures):
+			return nil, fmt.Errorf("count the partitions of %q: %w", topic.spec.name, because(ctx, last))
+		}
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,16 +21,6 @@ const (
 	settingRetention      = "retention.ms"
 	settingRetentionBytes = "retention.bytes"
 	settingRecordBytes    = "max.message.bytes"
-
-	defaultReplicas = 3
-
-	// A dead letter is its source's record and more, and is stored uncompressed.
-	sideRecordBytes  = 8 << 20
-	sideRecordMargin = 1 << 20
-
-	// eraseWithin bounds how long a busy topic keeps deleted data on disk. By
-	// Kafka's defaults it may never be compacted away.
-	eraseWithin = 24 * time.Hour
 )
 
 // topicSpec is a topic that should exist.
@@ -101,48 +90,6 @@ func (t *Transport) ensure(ctx context.Context, specs ...topicSpec) ([]*layout, 
 	})
 }
 
-func (t *Transport) create(ctx context.Context, specs []topicSpec) error {
-	c := t.cluster
-	c.mu.Lock()
-	controller, replicas := c.controller, cmp.Or(t.opts.Replicas, min(max(c.mostBrokers, 1), defaultReplicas))
-	c.mu.Unlock()
-
-	req := &sarama.CreateTopicsRequest{Version: 3, Timeout: brokerTimeout, TopicDetails: map[string]*sarama.TopicDetail{}}
-	for _, spec := range specs {
-		settings := declaredSettings(spec.config)
-		if spec.config.Compact && c.config.Version.IsAtLeast(sarama.V2_3_0_0) {
-			settings["max.compaction.lag.ms"] = milliseconds(eraseWithin)
-		}
-		if replicas >= defaultReplicas {
-			settings["min.insync.replicas"] = "2"
-		}
-		partitions := cmp.Or(spec.config.Partitions, transports.DefaultPartitions)
-		if isSideTopic(spec.name) { // also when someone subscribes to it before its owner has made it
-			partitions = 1
-			maps.Copy(settings, t.sideSettings(ctx, spec.source))
-		}
-		detail := &sarama.TopicDetail{NumPartitions: int32(partitions), ReplicationFactor: int16(replicas), ConfigEntries: map[string]*string{}}
-		for name, value := range settings {
-			detail.ConfigEntries[name] = &value
-		}
-		req.TopicDetails[spec.name] = detail
-	}
-	res, err := send(ctx, c.pool, controller, (*sarama.Broker).CreateTopics, req)
-	if err != nil {
-		return fmt.Errorf("create topic %q: %w", specs[0].name, err)
-	}
-	for name, outcome := range res.TopicErrors {
-		switch outcome.Err {
-		case sarama.ErrNoError:
-			t.opts.Logger.Debug("kafka: created a topic", "topic", name, "replicas", replicas)
-		case sarama.ErrTopicAlreadyExists:
-		default:
-			err = cmp.Or(err, fmt.Errorf("create topic %q: %w", name, explained(outcome.Err, outcome.ErrMsg)))
-		}
-	}
-	return err
-}
-
 func declaredSettings(config transports.TopicConfig) map[string]string {
 	settings := map[string]string{settingPolicy: "delete"}
 	if config.Compact {
@@ -158,20 +105,6 @@ func declaredSettings(config transports.TopicConfig) map[string]string {
 		settings[settingRetentionBytes] = strconv.FormatInt(config.RetentionBytes, 10)
 	}
 	return settings
-}
-
-func (t *Transport) sideSettings(ctx context.Context, source string) map[string]string {
-	recordBytes := sideRecordBytes
-	if source != "" {
-		// A source that is missing or may not be described has the usual limit.
-		found, _ := t.cluster.settings(ctx, source)
-		limit, _ := strconv.Atoi(found[settingRecordBytes])
-		recordBytes = max(recordBytes, min(limit, 1<<30)+sideRecordMargin)
-	}
-	return map[string]string{
-		settingRetention: "-1", settingRetentionBytes: "-1",
-		settingRecordBytes: strconv.Itoa(recordBytes), "segment.ms": milliseconds(eraseWithin),
-	}
 }
 
 func milliseconds(d time.Duration) string {

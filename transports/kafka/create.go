@@ -1,0 +1,172 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+const (
+	defaultReplicas = 3
+	clusterDefault  = -1 // as a replication factor (KIP-464)
+
+	// A dead letter is its source's record and more, and is stored uncompressed.
+	sideRecordBytes  = 8 << 20
+	sideRecordMargin = 1 << 20
+
+	// eraseWithin bounds how long a busy topic keeps deleted data on disk. By
+	// Kafka's defaults it may never be compacted away.
+	eraseWithin = "86400000"
+)
+
+// extra is a topic setting that nobody declared, and that a hosted service may refuse.
+type extra struct {
+	name, value string
+	without     string // what follows if it is left out
+}
+
+// newTopic is a topic to create.
+type newTopic struct {
+	name       string
+	partitions int
+	declared   map[string]string
+	extras     []extra // the most dispensable first
+}
+
+func (t *Transport) planTopic(ctx context.Context, spec topicSpec) newTopic {
+	const expiry = "the cluster's default retention deletes dead letters and redrives"
+	topic := newTopic{name: spec.name, partitions: cmp.Or(spec.config.Partitions, transports.DefaultPartitions), declared: declaredSettings(spec.config)}
+	if spec.config.Compact && t.cluster.config.Version.IsAtLeast(sarama.V2_3_0_0) {
+		topic.extras = append(topic.extras, extra{"max.compaction.lag.ms", eraseWithin, "a deleted key's records may stay for more than a day"})
+	}
+	if isSideTopic(spec.name) { // also when someone subscribes to it before its owner has made it
+		topic.partitions = 1
+		topic.extras = append(topic.extras,
+			extra{"segment.ms", eraseWithin, "erased records may stay on disk for more than a day"},
+			extra{settingRecordBytes, strconv.Itoa(t.sideRecordBytes(ctx, spec.source)), "a message near the size limit may not fit as a dead letter"},
+			extra{settingRetentionBytes, "-1", expiry}, extra{settingRetention, "-1", expiry})
+	}
+	if !spec.config.Compact && (spec.source != "" || spec.config.Retention <= 0 && spec.config.RetentionBytes <= 0) {
+		topic.extras = append(topic.extras, extra{settingPolicy, "delete", "the cluster's default decides whether it is compacted"})
+	}
+	for _, e := range topic.extras {
+		delete(topic.declared, e.name)
+	}
+	return topic
+}
+
+func (t *Transport) sideRecordBytes(ctx context.Context, source string) int {
+	if source == "" {
+		return sideRecordBytes
+	}
+	// A source that is missing or may not be described has the usual limit.
+	found, _ := t.cluster.settings(ctx, source)
+	limit, _ := strconv.Atoi(found[settingRecordBytes])
+	return max(sideRecordBytes, min(limit, 1<<30)+sideRecordMargin)
+}
+
+func (t *Transport) create(ctx context.Context, specs []topicSpec) error {
+	for _, spec := range specs {
+		if err := t.createReplicated(ctx, t.planTopic(ctx, spec)); err != nil {
+			return fmt.Errorf("create topic %q: %w", spec.name, err)
+		}
+	}
+	return nil
+}
+
+// createReplicated asks for three replicas however few brokers are listed, since
+// one that is down is not, and a KRaft controller gives it a replica all the same.
+// It settles for fewer only if nothing shows the cluster to be larger.
+func (t *Transport) createReplicated(ctx context.Context, topic newTopic) error {
+	err := t.createWithExtras(ctx, topic, cmp.Or(t.opts.Replicas, defaultReplicas))
+	if t.opts.Replicas != 0 || !errors.Is(err, sarama.ErrInvalidReplicationFactor) {
+		return err
+	}
+	t.cluster.mu.Lock()
+	seen := t.cluster.mostBrokers
+	t.cluster.mu.Unlock()
+	if seen >= defaultReplicas || t.lacksBrokers(ctx, topic) {
+		return fmt.Errorf("brokers are missing: wait for them, or set the URL parameter replicas: %w", err)
+	}
+	for replicas := defaultReplicas - 1; replicas >= max(seen, 1) && errors.Is(err, sarama.ErrInvalidReplicationFactor); replicas-- {
+		err = t.createWithExtras(ctx, topic, replicas)
+	}
+	return err
+}
+
+// lacksBrokers reports whether the cluster cannot meet its own default now.
+func (t *Transport) lacksBrokers(ctx context.Context, topic newTopic) bool {
+	req := topic.request(clusterDefault, nil)
+	req.Version, req.ValidateOnly = 4, true
+	err := t.cluster.createTopic(ctx, req)
+	// sarama lowers the version for a broker that knows no default.
+	return req.Version == 4 && errors.Is(err, sarama.ErrInvalidReplicationFactor)
+}
+
+// createWithExtras keeps the extras that the cluster allows. No service says which
+// it refuses in a form to rely on, so this tries each choice, from the best down.
+func (t *Transport) createWithExtras(ctx context.Context, topic newTopic, replicas int) error {
+	extras := topic.extras
+	if replicas >= defaultReplicas {
+		extras = slices.Insert(slices.Clone(extras), min(1, len(extras)), extra{"min.insync.replicas", "2", "the cluster's default decides how many replicas confirm a publish"})
+	}
+	var refusal, err error
+	for omit := range 1 << len(extras) { // a bit for each extra
+		var kept, dropped []extra
+		for i, e := range extras {
+			if omit>>i&1 == 0 {
+				kept = append(kept, e)
+			} else {
+				dropped = append(dropped, e)
+			}
+		}
+		switch err = t.cluster.createTopic(ctx, topic.request(replicas, kept)); {
+		case err == nil:
+			t.opts.Logger.Debug("kafka: created a topic", "topic", topic.name, "replicas", replicas)
+			for _, e := range dropped {
+				t.opts.Logger.Warn("kafka: created a topic without a setting that the cluster refuses",
+					"topic", topic.name, "setting", e.name+"="+e.value, "so", e.without, "error", refusal)
+			}
+			return nil
+		case errors.Is(err, sarama.ErrTopicAlreadyExists):
+			return nil
+		case !isAny(err, sarama.ErrInvalidConfig, sarama.ErrPolicyViolation, sarama.ErrInvalidRequest):
+			return err
+		}
+		refusal = cmp.Or(refusal, err)
+	}
+	return err
+}
+
+func (n newTopic) request(replicas int, extras []extra) *sarama.CreateTopicsRequest {
+	detail := &sarama.TopicDetail{NumPartitions: int32(n.partitions), ReplicationFactor: int16(replicas), ConfigEntries: map[string]*string{}}
+	for name, value := range n.declared {
+		detail.ConfigEntries[name] = &value
+	}
+	for _, e := range extras {
+		detail.ConfigEntries[e.name] = &e.value
+	}
+	return &sarama.CreateTopicsRequest{Version: 3, Timeout: brokerTimeout, TopicDetails: map[string]*sarama.TopicDetail{n.name: detail}}
+}
+
+// createTopic sends a request for one topic.
+func (c *cluster) createTopic(ctx context.Context, req *sarama.CreateTopicsRequest) error {
+	c.mu.Lock()
+	controller := c.controller
+	c.mu.Unlock()
+	res, err := send(ctx, c.pool, controller, (*sarama.Broker).CreateTopics, req)
+	if err != nil {
+		return err
+	}
+	for _, outcome := range res.TopicErrors {
+		return explained(outcome.Err, outcome.ErrMsg)
+	}
+	return sarama.ErrIncompleteResponse
+}

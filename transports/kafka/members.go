@@ -1,0 +1,77 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/IBM/sarama"
+)
+
+// readers returns the group's number of members, and how many subscribe to topic.
+func (c *cluster) readers(ctx context.Context, group, topic string) (members, reading int, err error) {
+	ask := func(addr string) error {
+		classic, err := c.classicMembers(ctx, addr, group)
+		if err != nil {
+			return err
+		}
+		members, reading = len(classic), 0
+		for _, m := range classic {
+			// A group that is rebalancing does not say what its members read.
+			if meta, err := m.GetMemberMetadata(); err != nil || meta == nil || subscribes(meta, topic) {
+				reading++
+			}
+		}
+		if members > 0 {
+			return nil
+		}
+		modern, err := c.consumerProtocolMembers(ctx, addr, group)
+		members = len(modern)
+		for _, m := range modern {
+			// One that subscribes by a pattern names the topic only in its assignment.
+			if slices.Contains(m.SubscribedTopicNames, topic) || slices.ContainsFunc(slices.Concat(m.Assignment.TopicPartitions, m.TargetAssignment.TopicPartitions),
+				func(given sarama.ConsumerGroupTopicPartitions) bool { return given.TopicName == topic }) {
+				reading++
+			}
+		}
+		return err
+	}
+	if err := retryErr(ctx, func() error { return c.withCoordinator(ctx, group, ask) }); err != nil {
+		return 0, 0, fmt.Errorf("describe group %q: %w", group, err)
+	}
+	return members, reading, nil
+}
+
+// classicMembers finds none in a group that a KIP-848 member has converted.
+func (c *cluster) classicMembers(ctx context.Context, addr, group string) (map[string]*sarama.GroupMemberDescription, error) {
+	res, err := send(ctx, c.pool, addr, (*sarama.Broker).DescribeGroups, &sarama.DescribeGroupsRequest{Version: 2, Groups: []string{group}})
+	switch {
+	case err != nil:
+		return nil, err
+	case len(res.Groups) != 1:
+		return nil, sarama.ErrIncompleteResponse
+	case res.Groups[0].Err == sarama.ErrGroupIDNotFound:
+		return nil, nil //nolint:nilnil // no members
+	}
+	return res.Groups[0].Members, codeError(res.Groups[0].Err)
+}
+
+// consumerProtocolMembers lists a KIP-848 group, with its classic members.
+func (c *cluster) consumerProtocolMembers(ctx context.Context, addr, group string) ([]sarama.ConsumerGroupMemberDescription, error) {
+	res, err := send(ctx, c.pool, addr, (*sarama.Broker).ConsumerGroupDescribe, &sarama.ConsumerGroupDescribeRequest{GroupIDs: []string{group}})
+	if err == nil && len(res.Groups) != 1 {
+		err = sarama.ErrIncompleteResponse
+	}
+	if err == nil {
+		err = explained(res.Groups[0].ErrorCode, res.Groups[0].ErrorMessage)
+	}
+	switch {
+	case err == nil:
+		return res.Groups[0].Members, nil
+	case errors.Is(err, sarama.ErrUnsupportedVersion), errors.Is(err, sarama.ErrGroupIDNotFound): // it is not such a group
+		return nil, nil
+	default:
+		return nil, err
+	}
+}

@@ -3,7 +3,8 @@
 GOLANGCI_LINT := golangci-lint=2.12.2
 
 DOCKER ?= auto
-PACKAGES ?= ./...
+# "work" is every module of go.work, where ./... is the root alone.
+PACKAGES ?= work
 TESTFLAGS ?= -race
 SLOW_TESTS ?= yes
 
@@ -12,10 +13,11 @@ export RABBITMQ_VERSION
 
 LAUNCH := go run ./integration/launch
 GO_TEST := go test -count=1 $(TESTFLAGS)
+MODULES = $(shell go list -m -f '{{.Dir}}')
 
 option = $(if $(2),-$(1)=$(2))
 
-.PHONY: test lint api up down bench chaos
+.PHONY: test lint api tidy up down bench chaos
 
 # Most packages spend their time waiting on a server, so more run at once than there may be cores.
 test:
@@ -24,14 +26,15 @@ test:
 # One cache for each checkout: findings cached by another name its paths, which defeats the exclusions.
 lint: export GOLANGCI_LINT_CACHE = $(shell go env GOCACHE)-lint$(CURDIR)
 lint:
-	go vet -tags=chaos ./...
-	$(LAUNCH) tool $(GOLANGCI_LINT) run ./...
-	$(LAUNCH) -C .ci/api tool $(GOLANGCI_LINT) run ./...
-	go -C .ci/api test .
+	go vet -tags=chaos work
+	for module in $(MODULES); do $(LAUNCH) -C $$module tool $(GOLANGCI_LINT) run ./... || exit; done
 	go -C .ci/api run .
 
 api:
 	go -C .ci/api run . -write
+
+tidy:
+	for module in $(MODULES); do go -C $$module mod tidy || exit; done
 
 up:
 	@$(LAUNCH) up

@@ -62,9 +62,9 @@ func run(root, record string, write bool) error {
 	return nil
 }
 
-// load returns the packages that a user can import.
+// load returns the packages that a user can import, from every module of the workspace.
 func load(root string) ([]*types.Package, error) {
-	all, err := packages.Load(&packages.Config{Dir: root, Mode: packages.NeedName}, "./...")
+	all, err := packages.Load(&packages.Config{Dir: root, Mode: packages.NeedName}, "work")
 	if err != nil {
 		return nil, err
 	}

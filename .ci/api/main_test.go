@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 )
 
 func must(t *testing.T, err error) {
@@ -60,5 +61,21 @@ func TestCheckFailsExactlyOnWhatBreaksOrEscapesIt(t *testing.T) {
 		if err := run(root, record, false); (err == nil) != (change.want == "") || err != nil && !strings.Contains(err.Error(), change.want) {
 			t.Errorf("%s: got %v, want %q", name, err, change.want)
 		}
+	}
+}
+
+func TestCheckCoversEveryModuleOfTheWorkspace(t *testing.T) {
+	root, record := t.TempDir(), filepath.Join(t.TempDir(), "record.zip")
+	must(t, os.CopyFS(root, fstest.MapFS{
+		"go.work":          {Data: []byte("go 1.26\nuse .\nuse ./driver\n")},
+		"go.mod":           {Data: []byte("module " + modulePath + "\ngo 1.26\n")},
+		"bus/bus.go":       {Data: []byte("package bus")},
+		"driver/go.mod":    {Data: []byte("module " + modulePath + "/driver\ngo 1.26\n")},
+		"driver/driver.go": {Data: []byte("package driver\nfunc Open() {}")},
+	}))
+	must(t, run(root, record, true))
+	must(t, os.WriteFile(filepath.Join(root, "driver/driver.go"), []byte("package driver"), 0o644))
+	if err := run(root, record, false); err == nil || !strings.Contains(err.Error(), "break") {
+		t.Errorf("got %v for a function removed from a second module", err)
 	}
 }

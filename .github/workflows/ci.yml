@@ -19,6 +19,10 @@ jobs:
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
+          cache-dependency-path: |
+            go.sum
+            integration/go.sum
+            .ci/api/go.sum
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

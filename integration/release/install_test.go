@@ -63,7 +63,7 @@ type release struct {
 }
 
 func newRelease(t *testing.T) release {
-	run(t, checkout, nil, "go", "mod", "download")
+	run(t, checkout, alone, "go", "mod", "download")
 	r := release{
 		Version: module.Version{Path: modulePath, Version: "v0.0.1-t" + strings.ToLower(rand.Text())},
 		cache:   run(t, checkout, nil, "go", "env", "GOMODCACHE"),

@@ -1,22 +1,37 @@
-package bus_test
+package events_test
 
 import (
 	"bytes"
+	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cloudevents/sdk-go/v2/binding"
 	"github.com/cloudevents/sdk-go/v2/event"
 	cehttp "github.com/cloudevents/sdk-go/v2/protocol/http"
 
+	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/transports"
 )
 
 // The SDK's core module has the HTTP binding, whose headers differ from
 // Kafka's only in the prefix: "ce-" for "ce_".
+
+var sampleEvent = handler.Message[json.RawMessage]{
+	Meta: handler.Meta{
+		ID: "e-1", Topic: "sales.orders", Key: "o-1", Type: "sales.order.OrderPlaced", Source: "/sales",
+		Time: time.Date(2026, 1, 2, 3, 4, 5, 6, time.UTC), ContentType: "application/json", SchemaVersion: 2,
+		CorrelationID: "request-1", CausationID: "command-1",
+		Headers: map[string]string{"ce_subject": "soup", "tenant": "north", "correlation_id": "request-1"},
+	},
+	Data: json.RawMessage(`{"order":"o-1"}`),
+}
 
 func sdkEvent(t *testing.T, contentType string, data []byte) event.Event {
 	t.Helper()
@@ -39,7 +54,12 @@ func sdkEvent(t *testing.T, contentType string, data []byte) event.Event {
 }
 
 func TestCloudEventsSDKReadsOurEvent(t *testing.T) {
-	wire := onTheWire(t.Context(), t, placedEvents, sampleEvent)
+	var wire transports.Message
+	placed := bus.Topic[json.RawMessage]{Name: sampleEvent.Topic, Type: func(json.RawMessage) string { return sampleEvent.Type }}
+	must(t, placed.PublishMessages(t.Context(), bus.PublisherFunc(func(_ context.Context, msgs ...transports.Message) error {
+		wire = msgs[0]
+		return nil
+	}), sampleEvent))
 	header := http.Header{}
 	for name, value := range wire.Headers {
 		header.Set(strings.Replace(name, "ce_", "ce-", 1), value)
@@ -70,7 +90,9 @@ func TestWeReadTheCloudEventsSDKsEvents(t *testing.T) {
 			if _, binary := wire.Headers["ce_id"]; binary != (mode == binding.EncodingBinary) {
 				t.Fatalf("the SDK did not write %v mode: %v", mode, wire.Headers)
 			}
-			m, want := unpacked(t, wire), sampleEvent
+			m, err := bus.Unpack(wire)
+			must(t, err)
+			want := sampleEvent
 			if m.ID != want.ID || m.Type != want.Type || m.Source != want.Source || !m.Time.Equal(want.Time) || m.Key != want.Key ||
 				m.SchemaVersion != want.SchemaVersion || m.CorrelationID != want.CorrelationID || m.CausationID != want.CausationID ||
 				m.Headers["ce_subject"] != "soup" || m.ContentType != contentType || string(m.Data) != data {

@@ -14,18 +14,23 @@ type cause struct {
 	context.Context //nolint:containedctx // it is a context
 	id, correlation string
 	attempt         attempt.State
+	lineage         lineage
 }
 
 type causeKey struct{}
 
 func withCause(ctx context.Context, meta *handler.Meta) *cause {
-	return &cause{Context: ctx, id: meta.ID, correlation: cmp.Or(meta.CorrelationID, meta.ID)}
+	c := &cause{Context: ctx, id: meta.ID, correlation: cmp.Or(meta.CorrelationID, meta.ID)}
+	c.lineage.begin(meta)
+	return c
 }
 
 func (c *cause) Value(key any) any {
 	switch key {
 	case causeKey{}:
 		return c
+	case lineageKey{}:
+		return &c.lineage
 	case attempt.StateKey{}:
 		return &c.attempt
 	}

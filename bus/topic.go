@@ -91,7 +91,7 @@ func (t Topic[T]) Delete(ctx context.Context, to Publisher, keys ...string) erro
 
 // publish encodes and sends n messages. source fills in the i-th one's Meta and
 // returns its value.
-func (t Topic[T]) publish(ctx context.Context, to Publisher, n int, source func(int, *handler.Meta) T) error {
+func (t Topic[T]) publish(ctx context.Context, to Publisher, n int, source func(int, *handler.Meta) T) (err error) {
 	if to == nil {
 		return fmt.Errorf("bus: publish to %q: the publisher is nil", t.Name)
 	}
@@ -109,11 +109,14 @@ func (t Topic[T]) publish(ctx context.Context, to Publisher, n int, source func(
 	if c := t.config(); c != (transports.TopicConfig{}) {
 		config = new(c)
 	}
+	inherited := inheritanceIn(ctx)
+	defer func() { inherited.settle(err) }()
 	for i := range msgs {
 		*meta = handler.Meta{}
 		value := source(i, meta)
 		meta.Topic = t.Name
-		if meta.ID == "" {
+		ownID := meta.ID != ""
+		if !ownID {
 			meta.ID = ids.New(now)
 		}
 		if meta.Time.IsZero() {
@@ -124,6 +127,7 @@ func (t Topic[T]) publish(ctx context.Context, to Publisher, n int, source func(
 		if err != nil {
 			return fmt.Errorf("bus: publish to %q: %w", t.Name, transports.RefuseBatch(n, i, err))
 		}
+		inherited.distinguish(meta, body, ownID)
 		msgs[i] = transports.Message{
 			Topic: t.Name, ID: meta.ID, Key: meta.Key, Body: body, Headers: sealEnvelope(meta),
 			Time: meta.Time, Tombstone: meta.Tombstone, Config: config,

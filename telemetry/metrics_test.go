@@ -38,7 +38,7 @@ func TestRatesDurationsAndOutcomesAreScraped(t *testing.T) {
 		p.want(4, "messaging_client_sent_messages_total", `{messaging_destination_name="words"`)
 		p.want(2, "messaging_client_sent_messages_total", `error_type="refused"`, `"words"`)
 		p.want(1, "messaging_client_operation_duration_seconds_count", `error_type="refused"`, `"words"`)
-		p.want(8, "messaging_client_consumed_messages_total", `messaging_destination_subscription_name="reader"`)
+		p.want(4, "messaging_client_consumed_messages_total", `messaging_destination_subscription_name="reader"`)
 		p.want(2, "messaging_process_duration_seconds_sum", `lanebus_outcome="done"`)
 		p.want(5, "messaging_process_duration_seconds_count", `lanebus_outcome="retry"`, `error_type="retry"`)
 		p.want(2, "lanebus_subscription_finished_total", `"handled"`)

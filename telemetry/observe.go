@@ -9,19 +9,20 @@ import (
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
-	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/bus/admin"
+	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/outbox"
+	"github.com/lanebus/lanebus/transports"
 )
 
 // askTimeout keeps a scrape short while the broker or the database is silent.
 const askTimeout = 2 * time.Second
 
 // ObserveBus reports, at each collection, what b's subscriptions have finished,
-// what they hold, and their lag. Lag is asked of the broker; while that fails
-// the count is left out, and the other metrics go on.
+// what they hold, their stuck keys and their lag. Lag is asked of the broker;
+// while that fails the count is left out, and the other metrics go on.
 //
 // Unregister the result before closing the bus.
 func (t *Telemetry) ObserveBus(b *bus.Bus) (metric.Registration, error) {
@@ -34,22 +35,31 @@ func (t *Telemetry) ObserveBus(b *bus.Bus) (metric.Registration, error) {
 		gaps     = in.counter("lanebus.subscription.gaps", "{gap}", "Times that retention overtook the subscription.")
 		inFlight = in.gauge("lanebus.subscription.in_flight", unitMessage, "Messages received and not finished.")
 		running  = in.gauge("lanebus.subscription.running", "{handler}", "Handlers at work.")
+		stuck    = in.gauge("lanebus.subscription.stuck_keys", "{key}", "Keys in trouble in this process, by reason, up to 100 in all.")
+		stuckAge = in.age("lanebus.subscription.stuck.age", "How long the oldest of them has been in trouble.")
 		lag      = in.gauge("lanebus.subscription.lag", unitMessage, "Messages not finished, by any member.")
 		lagAge   = in.age("lanebus.subscription.lag.age", "Age of the oldest unfinished message that is known here.")
 	)
 	return in.register(func(ctx context.Context, o metric.Observer) error {
 		lags, err := admin.Lags(ctx, b)
 		for _, s := range b.Stats() {
-			of := metric.WithAttributes(t.system,
-				semconv.MessagingDestinationName(s.Topic), semconv.MessagingDestinationSubscriptionName(s.Subscription))
+			group := transports.Subscription{Topic: s.Topic, Name: s.Subscription, GroupID: s.GroupID}.Group()
+			of := metric.WithAttributes(t.describeSubscription(observe.Broker(b), s.Topic, s.Subscription, group)...)
 			for how, n := range map[string]int64{
-				"handled": s.Handled, "dead_lettered": s.DeadLettered, "expired": s.Expired, "ignored": s.Ignored, "tombstone": s.Tombstones,
+				"handled": s.Handled, "repeat": s.Repeats, "dead_lettered": s.DeadLettered,
+				"expired": s.Expired, "ignored": s.Ignored, "tombstone": s.Tombstones,
 			} {
 				o.ObserveInt64(finished, n, of, metric.WithAttributes(outcomeKey.String(how)))
 			}
 			o.ObserveInt64(gaps, s.Gaps, of)
 			o.ObserveInt64(inFlight, int64(s.InFlight), of)
 			o.ObserveInt64(running, int64(s.Running), of)
+
+			byReason, longest := stuckKeys(&s)
+			for reason, n := range byReason {
+				o.ObserveInt64(stuck, n, of, metric.WithAttributes(reasonKey.String(string(reason))))
+			}
+			o.ObserveFloat64(stuckAge, longest.Seconds(), of)
 
 			age, known := localAge(&s)
 			for _, l := range lags {
@@ -68,6 +78,18 @@ func (t *Telemetry) ObserveBus(b *bus.Bus) (metric.Registration, error) {
 		}
 		return err
 	})
+}
+
+// stuckKeys gives every reason a count, so that an alert sees its end as a zero.
+func stuckKeys(s *bus.Stats) (byReason map[bus.StuckReason]int64, longest time.Duration) {
+	byReason = map[bus.StuckReason]int64{
+		bus.StuckFailing: 0, bus.StuckUnavailable: 0, bus.StuckDeadLetter: 0, bus.StuckOverdue: 0, bus.StuckHung: 0, bus.StuckBusy: 0,
+	}
+	for _, key := range s.Stuck {
+		byReason[key.Reason]++
+		longest = max(longest, key.For)
+	}
+	return byReason, longest
 }
 
 // localAge is that of the oldest message which this process holds.

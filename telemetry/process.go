@@ -12,6 +12,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/internal/observe"
+	"github.com/lanebus/lanebus/transports"
 )
 
 // Middleware is a [handler.Middleware]. It gives each attempt a "process" span,
@@ -19,19 +21,27 @@ import (
 // it. Put it first, so that the other middleware runs inside the span.
 func (t *Telemetry) Middleware(next handler.Raw) handler.Raw {
 	return func(ctx context.Context, m handler.Message[[]byte]) error {
-		attrs := []attribute.KeyValue{
-			t.system, semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess,
-			semconv.MessagingDestinationName(m.Topic), semconv.MessagingDestinationSubscriptionName(m.Subscription),
+		var broker transports.Description
+		group, first, ofDelivery := "", m.Attempt <= 1, []attribute.KeyValue(nil)
+		if d := observe.DeliveryIn(ctx); d != nil {
+			// A retry is no new delivery. Attempt cannot tell, as some retries use none.
+			broker, group, first = observe.Broker(d.Transport), d.Subscription.Group(), d.FirstSeenBy(t)
+			ofDelivery = describeDelivery(broker, d, m.Tombstone)
 		}
+		attrs := append(t.describeSubscription(broker, m.Topic, m.Subscription, group),
+			semconv.MessagingOperationName("process"), semconv.MessagingOperationTypeProcess)
 		ctx = t.Extract(ctx, m.Meta)
 		start := []trace.SpanStartOption{
-			trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(attrs...), trace.WithAttributes(describeMessage(&m)...),
+			trace.WithSpanKind(trace.SpanKindConsumer), trace.WithAttributes(attrs...), trace.WithAttributes(attemptKey.Int(m.Attempt)),
+			trace.WithAttributes(describeMessage(&m)...), trace.WithAttributes(ofDelivery...),
 		}
 		if sender := trace.LinkFromContext(ctx); sender.SpanContext.IsValid() {
 			start = append(start, trace.WithLinks(sender))
 		}
 		ctx, span := t.tracer.Start(ctx, "process "+m.Topic, start...)
-		t.consumed.Add(ctx, 1, metric.WithAttributes(attrs...))
+		if first {
+			t.consumed.Add(ctx, 1, metric.WithAttributes(attrs...))
+		}
 
 		began, err := time.Now(), errAborted
 		defer func() {
@@ -57,14 +67,6 @@ func (t *Telemetry) Extract(ctx context.Context, m handler.Meta) context.Context
 	// A span in the context of Run would otherwise adopt every untraced message.
 	ctx = trace.ContextWithSpanContext(ctx, trace.SpanContext{})
 	return t.propagator.Extract(ctx, propagation.MapCarrier(m.Headers))
-}
-
-func describeMessage(m *handler.Message[[]byte]) []attribute.KeyValue {
-	attrs := []attribute.KeyValue{attemptKey.Int(m.Attempt), semconv.MessagingMessageBodySize(len(m.Data))}
-	attrs = withText(attrs, semconv.MessagingMessageIDKey, m.ID)
-	attrs = withText(attrs, semconv.MessagingMessageConversationIDKey, m.CorrelationID)
-	attrs = withText(attrs, semconv.CloudEventsEventTypeKey, m.Type)
-	return withText(attrs, semconv.CloudEventsEventSourceKey, m.Source)
 }
 
 func outcomeLabel(err error) (label string, failed bool) {

@@ -52,12 +52,15 @@ type rig struct {
 	endpoint http.Handler
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T) *rig { return newRigWith(t, telemetry.Options{}) }
+
+func newRigWith(t *testing.T, opts telemetry.Options) *rig {
 	registry, spans := prometheus.NewRegistry(), tracetest.NewSpanRecorder()
 	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry))
 	must(t, err)
 	traces := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
-	tel, err := telemetry.New(&telemetry.Options{TracerProvider: traces, MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))})
+	opts.TracerProvider, opts.MeterProvider = traces, sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))
+	tel, err := telemetry.New(&opts)
 	must(t, err)
 	return &rig{tel, t, traces.Tracer("test"), spans, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})}
 }

@@ -13,6 +13,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -24,16 +26,23 @@ func (t *Telemetry) Publisher(next bus.Publisher) bus.Publisher {
 		if len(msgs) == 0 {
 			return next.Publish(ctx)
 		}
-		name, attrs := "send", t.sendAttributes()
+		name, destination := "send", []attribute.KeyValue(nil)
 		if !slices.ContainsFunc(msgs, func(m transports.Message) bool { return m.Topic != msgs[0].Topic }) {
 			topic := topicLabel(msgs[0].Topic)
-			name, attrs = "send "+topic, append(attrs, semconv.MessagingDestinationName(topic))
+			name, destination = "send "+topic, append(destination, semconv.MessagingDestinationName(topic))
 		}
-		ctx, span := t.tracer.Start(ctx, name, trace.WithSpanKind(trace.SpanKindProducer),
-			trace.WithAttributes(attrs...), trace.WithAttributes(describeBatch(msgs)...))
+		// A bus names its broker in time for the sampler; an outbox or a wrapper, during the call.
+		ctx, watched := observe.WatchPublish(ctx)
+		watched.To(next)
+		broker, _ := watched.Result()
+		ctx, span := t.tracer.Start(ctx, name, trace.WithSpanKind(trace.SpanKindProducer), trace.WithLinks(t.carriedContexts(msgs)...),
+			trace.WithAttributes(t.describeSend(broker)...), trace.WithAttributes(destination...), trace.WithAttributes(describeBatch(msgs)...))
 		began, err := time.Now(), errAborted
 		defer func() {
-			if worst := t.countSent(ctx, msgs, err); err != nil {
+			broker, route := watched.Result()
+			attrs := append(t.describeSend(broker), destination...)
+			span.SetAttributes(slices.Concat(attrs, describeRoute(broker, route, len(msgs) == 1 && msgs[0].Tombstone))...)
+			if worst := t.countSent(ctx, broker, msgs, err); err != nil {
 				attrs = append(attrs, semconv.ErrorTypeKey.String(fateLabel(worst)))
 				fail(span, fateLabel(worst), err)
 			}
@@ -45,15 +54,35 @@ func (t *Telemetry) Publisher(next bus.Publisher) bus.Publisher {
 	})
 }
 
-func (t *Telemetry) sendAttributes() []attribute.KeyValue {
-	return []attribute.KeyValue{t.system, semconv.MessagingOperationName("send"), semconv.MessagingOperationTypeSend}
+func (t *Telemetry) describeSend(broker transports.Description) []attribute.KeyValue {
+	return append(t.describeBroker(broker), semconv.MessagingOperationName("send"), semconv.MessagingOperationTypeSend)
 }
 
 func describeBatch(msgs []transports.Message) []attribute.KeyValue {
 	if len(msgs) > 1 {
 		return []attribute.KeyValue{semconv.MessagingBatchMessageCount(len(msgs))}
 	}
-	return withText([]attribute.KeyValue{semconv.MessagingMessageBodySize(len(msgs[0].Body))}, semconv.MessagingMessageIDKey, msgs[0].ID)
+	m, err := bus.Unpack(msgs[0])
+	if err != nil {
+		m = handler.Message[[]byte]{Meta: handler.Meta{ID: msgs[0].ID}, Data: msgs[0].Body}
+	}
+	return describeMessage(&m)
+}
+
+// carriedContexts links to the spans that forwarded messages came with, which
+// inject is about to replace.
+func (t *Telemetry) carriedContexts(msgs []transports.Message) (links []trace.Link) {
+	const limit = 128 // the SDK's default
+	for i := 0; i < len(msgs) && len(links) < limit; i++ {
+		if len(msgs[i].Headers) == 0 {
+			continue
+		}
+		link := trace.LinkFromContext(t.propagator.Extract(context.Background(), propagation.MapCarrier(msgs[i].Headers)))
+		if link.SpanContext.IsValid() && !slices.ContainsFunc(links, func(l trace.Link) bool { return l.SpanContext.Equal(link.SpanContext) }) {
+			links = append(links, link)
+		}
+	}
+	return links
 }
 
 // inject returns copies, since the messages and their headers are the caller's.
@@ -80,14 +109,14 @@ func (t *Telemetry) inject(ctx context.Context, msgs []transports.Message) []tra
 }
 
 // countSent counts the messages by topic and fate, and returns the worst fate.
-func (t *Telemetry) countSent(ctx context.Context, msgs []transports.Message, err error) (worst transports.Fate) {
+func (t *Telemetry) countSent(ctx context.Context, broker transports.Description, msgs []transports.Message, err error) (worst transports.Fate) {
 	results := transports.Results(len(msgs), err)
 	for from, to := 0, 0; from < len(msgs); from = to {
 		topic, fate := msgs[from].Topic, results[from].Fate
 		for to < len(msgs) && msgs[to].Topic == topic && results[to].Fate == fate {
 			to++
 		}
-		attrs := append(t.sendAttributes(), semconv.MessagingDestinationName(topicLabel(topic)))
+		attrs := append(t.describeSend(broker), semconv.MessagingDestinationName(topicLabel(topic)))
 		if fate != transports.Stored {
 			attrs = append(attrs, semconv.ErrorTypeKey.String(fateLabel(fate)))
 		}

@@ -19,6 +19,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
+	"go.opentelemetry.io/otel/semconv/v1.45.0/messagingconv"
 	"go.opentelemetry.io/otel/trace"
 )
 
@@ -26,6 +27,7 @@ const scope = "github.com/lanebus/lanebus/telemetry"
 
 const (
 	outcomeKey = attribute.Key("lanebus.outcome")
+	reasonKey  = attribute.Key("lanebus.reason")
 	attemptKey = attribute.Key("lanebus.attempt")
 )
 
@@ -44,8 +46,8 @@ type Options struct {
 	// baggage, and not the global one, which by default carries nothing.
 	Propagator propagation.TextMapPropagator
 
-	// System is the messaging.system.name attribute: "kafka" or "rabbitmq". Empty
-	// means "lanebus".
+	// System is the messaging.system.name attribute. Empty means the transport's,
+	// "kafka" or "rabbitmq", and "lanebus" where that is not known.
 	System string
 }
 
@@ -54,7 +56,7 @@ type Telemetry struct {
 	tracer     trace.Tracer
 	meter      metric.Meter
 	propagator propagation.TextMapPropagator
-	system     attribute.KeyValue
+	system     string
 
 	sent, consumed                metric.Int64Counter
 	sendDuration, processDuration metric.Float64Histogram
@@ -76,18 +78,15 @@ func New(opts *Options) (*Telemetry, error) {
 		tracer:     o.TracerProvider.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)),
 		meter:      o.MeterProvider.Meter(scope, metric.WithSchemaURL(semconv.SchemaURL)),
 		propagator: o.Propagator,
-		system:     semconv.MessagingSystemNameKey.String(cmp.Or(o.System, "lanebus")),
+		system:     o.System,
 	}
-	var faults [4]error
-	t.sent, faults[0] = t.meter.Int64Counter("messaging.client.sent.messages",
-		metric.WithUnit(unitMessage), metric.WithDescription("Messages given to a publisher."))
-	t.consumed, faults[1] = t.meter.Int64Counter("messaging.client.consumed.messages",
-		metric.WithUnit(unitMessage), metric.WithDescription("Deliveries to a handler, retries included."))
-	t.sendDuration, faults[2] = t.meter.Float64Histogram("messaging.client.operation.duration",
-		metric.WithUnit(unitSecond), metric.WithDescription("Duration of a publish."), durationBuckets)
-	t.processDuration, faults[3] = t.meter.Float64Histogram("messaging.process.duration",
-		metric.WithUnit(unitSecond), metric.WithDescription("Duration of one attempt at a message."), durationBuckets)
-	if err := errors.Join(faults[:]...); err != nil {
+	// Prometheus wants one description for a name, whichever library records it.
+	sent, sentErr := messagingconv.NewClientSentMessages(t.meter)
+	consumed, consumedErr := messagingconv.NewClientConsumedMessages(t.meter)
+	send, sendErr := messagingconv.NewClientOperationDuration(t.meter, durationBuckets)
+	process, processErr := messagingconv.NewProcessDuration(t.meter, durationBuckets)
+	t.sent, t.consumed, t.sendDuration, t.processDuration = sent.Inst(), consumed.Inst(), send.Inst(), process.Inst()
+	if err := errors.Join(sentErr, consumedErr, sendErr, processErr); err != nil {
 		return nil, fmt.Errorf("telemetry: %w", err)
 	}
 	return t, nil

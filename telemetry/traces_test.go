@@ -117,6 +117,9 @@ func TestForwardedHeadersGetTheNewParentAndStayTheCallers(t *testing.T) {
 	if !strings.Contains(got["traceparent"], r.ended("send words")[0].SpanContext().SpanID().String()) || got["tracestate"] != "" || got["own"] != "kept" {
 		t.Errorf("the headers are %v", got)
 	}
+	if links := r.ended("send words")[0].Links(); len(links) != 1 || links[0].SpanContext.SpanID().String() != strings.Repeat("b", 16) {
+		t.Errorf("the send span links to %v, want the span that it replaced", links)
+	}
 	if !maps.Equal(headers, before) {
 		t.Errorf("the caller's headers became %v", headers)
 	}

@@ -18,7 +18,6 @@ import (
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/outbox"
 	"github.com/lanebus/lanebus/telemetry"
-	"github.com/lanebus/lanebus/transports"
 )
 
 // observability is the OpenTelemetry SDK, and the bus's telemetry on it.
@@ -33,7 +32,7 @@ type observability struct {
 var withoutHost = sdkmetric.NewView(sdkmetric.Instrument{Name: "http.server.*"},
 	sdkmetric.Stream{AttributeFilter: attribute.NewDenyKeysFilter("server.address", "server.port")})
 
-func newObservability(busURL string) (*observability, error) {
+func newObservability() (*observability, error) {
 	// To send spans to a collector, put otlptracehttp.New here.
 	spans, err := stdouttrace.New()
 	if err != nil {
@@ -43,18 +42,13 @@ func newObservability(busURL string) (*observability, error) {
 	if err != nil {
 		return nil, err
 	}
-	u, err := transports.ParseURL(busURL)
-	if err != nil {
-		return nil, err
-	}
 	service := resource.NewSchemaless(attribute.String("service.name", "shop"))
 	o := &observability{
 		traces:  sdktrace.NewTracerProvider(sdktrace.WithBatcher(spans), sdktrace.WithResource(service)),
 		meters:  sdkmetric.NewMeterProvider(sdkmetric.WithReader(scraped), sdkmetric.WithResource(service), sdkmetric.WithView(withoutHost)),
 		metrics: promhttp.Handler(),
 	}
-	system := map[string]string{"amqp": "rabbitmq", "amqps": "rabbitmq", "kafka": "kafka"}[u.Scheme]
-	o.Telemetry, err = telemetry.New(&telemetry.Options{TracerProvider: o.traces, MeterProvider: o.meters, System: system})
+	o.Telemetry, err = telemetry.New(&telemetry.Options{TracerProvider: o.traces, MeterProvider: o.meters})
 	return o, err
 }
 

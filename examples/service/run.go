@@ -32,7 +32,7 @@ func run(ctx context.Context, f flags) (err error) {
 		return err
 	}
 	cfg.URL = cmp.Or(cfg.URL, "memory://")
-	obs, err := newObservability(cfg.URL)
+	obs, err := newObservability()
 	if err != nil {
 		return err
 	}

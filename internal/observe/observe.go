@@ -31,25 +31,28 @@ func At(system, address string) transports.Description {
 	return transports.Description{System: system, Host: host, Port: number}
 }
 
-// Delivery is one delivery of a message, through all its attempts. A handler's
-// context returns a *Delivery for [DeliveryKey].
+// Delivery is one delivery of a message, through all its attempts.
 type Delivery struct {
-	Broker     transports.Description
-	Group      string
-	Partition  int // negative on a side channel
-	Position   int64
-	RoutingKey string
+	Transport    transports.Transport
+	Subscription *transports.Subscription
+	Partition    int // negative on a side channel
+	Position     int64
+	RoutingKey   string
 
 	mu        sync.Mutex
 	observers []any
 }
 
-// DeliveryKey is the context key of a [Delivery].
-type DeliveryKey struct{}
+type deliveryKey struct{}
+
+// WithDelivery returns the context of an attempt at d.
+func WithDelivery(ctx context.Context, d *Delivery) context.Context {
+	return context.WithValue(ctx, deliveryKey{}, d)
+}
 
 // DeliveryIn returns nil outside a handler.
 func DeliveryIn(ctx context.Context) *Delivery {
-	d, _ := ctx.Value(DeliveryKey{}).(*Delivery)
+	d, _ := ctx.Value(deliveryKey{}).(*Delivery)
 	return d
 }
 

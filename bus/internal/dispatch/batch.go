@@ -138,7 +138,7 @@ func (r *batch[T]) enter(e *entry[T], raw *handler.Message[[]byte]) (joined bool
 	e.joining, e.answered, e.left = make(chan handler.Message[T]), make(chan struct{}), make(chan struct{})
 	go func(raw handler.Message[[]byte]) {
 		defer close(e.left)
-		e.outcome = r.run(context.WithValue(e.item.Context(), entryKey{}, e), r.chain, &raw)
+		e.outcome = r.run(context.WithValue(r.describe(e.item.Context(), e.item), entryKey{}, e), r.chain, &raw)
 	}(*raw)
 	select {
 	case e.message = <-e.joining:

@@ -25,7 +25,7 @@ func (r *single) Run(job *lanes.Job) {
 func (r *single) call(job *lanes.Job, m *handler.Message[[]byte]) outcome {
 	ctx, cancel := r.withTimeout(job.Items[0].Context(), job)
 	defer cancel()
-	return r.run(ctx, r.chain, m)
+	return r.run(r.describe(ctx, job.Items[0]), r.chain, m)
 }
 
 func (r *single) Exited(job *lanes.Job) {

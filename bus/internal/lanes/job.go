@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/internal/attempt"
+	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -59,13 +60,15 @@ type DeadLetterReason struct {
 	Attempts int
 }
 
-// Item is an unfinished message. A [Runner] reads it and does not change it.
+// Item is an unfinished message. A [Runner] changes only its Observed.
 type Item struct {
 	transports.Delivery
 
 	Attempts   int               // used so far
 	Uncounted  int               // failures in a row that used no attempt
 	DeadLetter *DeadLetterReason // set once only the dead letter is left to do
+
+	Observed *observe.Delivery // lasts through its attempts
 
 	window     *Window
 	prev, next *Item // in the window, by position

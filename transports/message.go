@@ -27,6 +27,22 @@ type Message struct {
 	// Config is the topic's declaration, for whoever has to create the topic.
 	// Nil means the zero value. It is not delivered.
 	Config *TopicConfig
+
+	// Original is set by a transport on a delivery that the other fields do not
+	// describe in full, as when another client sent it. The transport reads it
+	// back, so that a dead letter and its redrive keep all that the message had.
+	// A handler never sees it, and an outbox does not store it.
+	Original Original
+}
+
+// Original is a delivered message in its broker's own terms. It is never changed.
+type Original interface {
+	// Properties returns what the message has besides its headers and body,
+	// such as AMQP's reply-to, by the broker's names.
+	Properties() map[string]string
+
+	// Size is about how many bytes it keeps in memory.
+	Size() int
 }
 
 // TopicConfig returns the declaration of the message's topic.

@@ -23,6 +23,10 @@ type DeadLetter struct {
 	Error    string
 	Attempts int
 	DeadAt   time.Time
+
+	// Properties are those of another client's message on RabbitMQ, by their
+	// AMQP names, such as "reply-to".
+	Properties map[string]string
 }
 
 // Filter picks the dead letters that match every field that is set. Nil and
@@ -71,8 +75,8 @@ func DeadLetters(ctx context.Context, b *bus.Bus, sub Subscription, filter *Filt
 }
 
 // Redrive hands dead letters back to their own subscription, and to no other,
-// with their IDs, keys, times and headers, and takes them off the list. They
-// follow their keys' later messages, and the subscription's TTL applies to them.
+// with their IDs, keys, times, headers and properties, and takes them off the
+// list. They follow their keys' later messages, and the subscription's TTL applies to them.
 //
 // It returns how many it picked. After an error or a kill none is lost: each is
 // redriven or still listed, and a few may be both.
@@ -121,5 +125,8 @@ func readDeadLetter(sub Subscription, wire transports.Message) DeadLetter {
 	d.Subscription = sub.Name
 	d.Attempts, _ = strconv.Atoi(wire.Headers[transports.HeaderDeadAttempts])
 	d.DeadAt, _ = time.Parse(time.RFC3339Nano, wire.Headers[transports.HeaderDeadTime])
+	if wire.Original != nil {
+		d.Properties = wire.Original.Properties()
+	}
 	return d
 }

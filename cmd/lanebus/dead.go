@@ -14,7 +14,7 @@ import (
 
 type deadCommand struct {
 	List    deadListCommand    `cmd:"" help:"List dead letters, oldest first, without consuming them."`
-	Show    deadShowCommand    `cmd:"" help:"Show dead letters whole, with headers and body."`
+	Show    deadShowCommand    `cmd:"" help:"Show dead letters whole, with properties, headers and body."`
 	Redrive deadRedriveCommand `cmd:"" help:"Hand dead letters back to their subscription alone."`
 	Purge   deadPurgeCommand   `cmd:"" help:"Delete dead letters for good."`
 }
@@ -66,6 +66,7 @@ type deadLetterJSON struct {
 	Attempts     int       `json:"attempts"`
 	DeadAt       time.Time `json:"dead_at,omitzero"`
 	messageJSON
+	Properties map[string]string `json:"properties,omitempty"`
 }
 
 // print writes up to limit dead letters as JSON, or else with rows.
@@ -83,7 +84,7 @@ func (a *deadArgs) print(ctx context.Context, s *session, limit uint, rows func(
 		case err != nil:
 			err = dog.explain(err)
 		case s.JSON:
-			err = s.printJSON(deadLetterJSON{d.Subscription, d.Error, d.Attempts, d.DeadAt, toJSON(&d.Message)})
+			err = s.printJSON(deadLetterJSON{d.Subscription, d.Error, d.Attempts, d.DeadAt, toJSON(&d.Message), d.Properties})
 		default:
 			rows(t, &d)
 		}
@@ -145,6 +146,9 @@ func (c *deadShowCommand) Run(ctx context.Context, s *session) error {
 				t.row(field[0], field[1])
 			}
 		}
+		for _, name := range slices.Sorted(maps.Keys(d.Properties)) {
+			t.row("Property", name+": "+d.Properties[name])
+		}
 		for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
 			t.row("Header", name+": "+d.Headers[name])
 		}
@@ -160,7 +164,7 @@ func (c *deadShowCommand) Run(ctx context.Context, s *session) error {
 type deadRedriveCommand struct{ deadArgs }
 
 func (*deadRedriveCommand) Help() string {
-	return `Each keeps its ID, key and headers, and leaves the list once the broker has its copy. If this is killed, nothing is lost: run it again. A subscription with a TTL drops those that were published longer ago than that.
+	return `Each keeps its ID, key, headers and properties, and leaves the list once the broker has its copy. If this is killed, nothing is lost: run it again. A subscription with a TTL drops those that were published longer ago than that.
 
 Example:
 

@@ -40,12 +40,16 @@ func eachBroker(t *testing.T, test func(*testing.T, testenv.Broker, *bus.Bus)) {
 	t.Parallel()
 	testenv.EachBroker(t, func(t *testing.T, broker testenv.Broker) {
 		t.Parallel()
-		b, err := bus.Open(t.Context(), broker.URL, &bus.Options{Source: "/sales", Logger: slog.New(slog.DiscardHandler)})
-		must(t, err)
-		t.Cleanup(func() { must(t, b.Close()) })
-		inBackground(t, b.Run)
-		test(t, broker, b)
+		test(t, broker, openBus(t, broker))
 	})
+}
+
+func openBus(t *testing.T, broker testenv.Broker) *bus.Bus {
+	b, err := bus.Open(t.Context(), broker.URL, &bus.Options{Source: "/sales", Logger: slog.New(slog.DiscardHandler)})
+	must(t, err)
+	t.Cleanup(func() { must(t, b.Close()) })
+	inBackground(t, b.Run)
+	return b
 }
 
 func inBackground(t *testing.T, run func(context.Context) error) {

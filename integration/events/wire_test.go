@@ -39,6 +39,7 @@ type frame struct {
 	contentType string // AMQP's property, or Kafka's header
 	headers     map[string]any
 	body        string
+	null        bool // on Kafka, the value is null
 }
 
 // stranger is a raw client on one topic, which must exist.
@@ -76,18 +77,25 @@ type kafkaStranger struct {
 
 func (k kafkaStranger) send(f frame) {
 	record := &kgo.Record{Value: []byte(f.body), Headers: []kgo.RecordHeader{{Key: "content-type", Value: []byte(f.contentType)}}}
+	if f.null {
+		record.Value = nil
+	}
 	for name, value := range f.headers {
 		record.Headers = append(record.Headers, kgo.RecordHeader{Key: name, Value: []byte(value.(string))})
 	}
 	must(k.t, k.client.ProduceSync(k.t.Context(), record).FirstErr())
 }
 
-func (k kafkaStranger) next() frame {
+func (k kafkaStranger) nextRecord() *kgo.Record {
 	ctx, cancel := context.WithTimeout(k.t.Context(), patience)
 	defer cancel()
 	fetches := k.client.PollRecords(ctx, 1)
 	must(k.t, fetches.Err())
-	record := fetches.Records()[0]
+	return fetches.Records()[0]
+}
+
+func (k kafkaStranger) next() frame {
+	record := k.nextRecord()
 	f := frame{headers: map[string]any{}, body: string(record.Value)}
 	for _, header := range record.Headers {
 		if header.Key == "content-type" {

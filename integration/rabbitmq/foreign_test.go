@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"reflect"
 	"strconv"
 	"strings"
 	"testing"
@@ -50,9 +51,14 @@ func TestEveryHeaderTypeReachesTheHandlerAsText(t *testing.T) {
 			if m := next(t, got); m.ID != "theirs" || !m.Time.Equal(at) || !maps.Equal(m.Headers, want) {
 				t.Errorf("got %+v, want headers %v", m, want)
 			}
-			for name, value := range rawGet(t, ch, sub.DeadLetters()).Headers {
-				if _, text := value.(string); !text && name != "x-delivery-count" {
-					t.Errorf("header %s of the dead letter is a %T", name, value)
+			letter := rawGet(t, ch, sub.DeadLetters()).Headers
+			letter["CC"] = letter["lanebus-raw-CC"]
+			for name, value := range sent {
+				if at, ok := letter[name].(time.Time); ok {
+					letter[name] = at.UTC()
+				}
+				if name != "x-death" && !reflect.DeepEqual(letter[name], value) { // its time is in the local zone
+					t.Errorf("header %s of the dead letter is %#v, want %#v", name, letter[name], value)
 				}
 			}
 		})
@@ -69,7 +75,7 @@ func TestForeignMessageWithHugeHeadersIsDeadLetteredAndRedriven(t *testing.T) {
 	for name, headers := range map[string]amqp.Table{
 		"one that fills the frame": {"huge": strings.Repeat("h", 130_500)},
 		"a key that fills it":      {transports.HeaderKey: strings.Repeat("k", 130_500)},
-		"one that grows as text":   {"nested": []any{make([]byte, 100_000)}},
+		"a nested one":             {"nested": []any{make([]byte, 130_500)}},
 		"thousands":                many,
 	} {
 		t.Run(name, func(t *testing.T) {

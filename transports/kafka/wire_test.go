@@ -154,3 +154,16 @@ func FuzzMarksNeverRemoveALaterLetter(f *testing.F) {
 		}
 	})
 }
+
+func TestDeadLetterKeepsATimeThatIsMissingOrFarOff(t *testing.T) {
+	for _, at := range []time.Time{{}, time.UnixMilli(0), time.UnixMilli(time.Now().UnixMicro())} {
+		m := decode("orders", &sarama.Record{Value: []byte("body")}, at)
+		for range 3 {
+			var letter sarama.Record
+			stamp := (&encoder{now: time.Now()}).encode(&m, &letter)
+			if m = decode("orders", &letter, stamp); !m.Time.Equal(at) || len(letter.Headers) != 2 {
+				t.Errorf("%v came back as %v, with %d headers", at, m.Time, len(letter.Headers))
+			}
+		}
+	}
+}

@@ -52,40 +52,87 @@ func (d *dialer) close() {
 	d.running.Wait()
 }
 
-// dial tries each host once, beginning with the one that last answered.
+// dial tries each host once, beginning with the one that last answered. It goes on
+// after a refusal, since each node has limits and ways to log in of its own.
 func (d *dialer) dial(ctx context.Context, role string) (*connection, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(d.life, cancel)()
 
-	var faults []string
-	var last error
+	var refusals, faults error
 	first := int(d.preferred.Load())
 	for i := range d.addresses {
-		if last != nil {
-			faults = append(faults, last.Error()+"; ")
-		}
 		host := (first + i) % len(d.addresses)
-		c, err := d.dialHost(ctx, d.addresses[host], role)
-		switch code := reply(err).Code; {
+		address := d.addresses[host]
+		c, err := d.dialHost(ctx, address, role)
+		switch sent := reply(err); {
 		case err == nil:
 			d.preferred.Store(int32(host))
+			d.leaveIfRefused(c, host)
 			return c, nil
 		case d.life.Err() != nil:
 			return nil, errClosed
-		case code == amqp.AccessRefused:
-			return nil, fmt.Errorf("%s refused the credentials: check the user and the password (%w)", d.addresses[host], err)
-		case code == amqp.NotAllowed:
-			return nil, fmt.Errorf("%s refused access to virtual host %q (%w)", d.addresses[host], d.vhost, err)
+		case sent.Code == amqp.AccessRefused:
+			refusals = inOneLine(refusals, fmt.Errorf("%s refused the credentials: check the user and the password (%w)", address, err))
+		case sent.Code == amqp.NotAllowed && strings.Contains(sent.Reason, "vhost"):
+			refusals = inOneLine(refusals, fmt.Errorf("%s refused access to virtual host %q (%w)", address, d.vhost, err))
+		case sent.Code == amqp.NotAllowed:
+			refusals = inOneLine(refusals, fmt.Errorf("%s refused the connection (%w)", address, err))
+		default:
+			faults = inOneLine(faults, fmt.Errorf("%s: %w", address, cmp.Or(ctx.Err(), err)))
 		}
 		// A caller with a short deadline must not meet the same silent host each time.
-		d.preferred.CompareAndSwap(int32(host), int32((host+1)%len(d.addresses)))
-		last = fmt.Errorf("%s: %w", d.addresses[host], cmp.Or(ctx.Err(), err))
-		if ctx.Err() != nil {
+		if d.passOver(host); ctx.Err() != nil {
 			break
 		}
 	}
-	return nil, fmt.Errorf("cannot reach the broker: %s%w", strings.Join(faults, ""), last)
+	if refusals != nil {
+		return nil, inOneLine(refusals, faults)
+	}
+	return nil, fmt.Errorf("cannot reach the broker: %w", faults)
+}
+
+func inOneLine(a, b error) error {
+	if a == nil || b == nil {
+		return cmp.Or(a, b)
+	}
+	return fmt.Errorf("%w; %w", a, b)
+}
+
+func (d *dialer) passOver(host int) {
+	d.preferred.CompareAndSwap(int32(host), int32((host+1)%len(d.addresses)))
+}
+
+// leaveIfRefused makes the next dial begin elsewhere if the node ends c over a
+// limit, as it does when a channel would exceed its channel_max_per_node.
+func (d *dialer) leaveIfRefused(c *connection, host int) {
+	closes := c.client.NotifyClose(make(chan *amqp.Error, 1))
+	_ = d.spawn(func() { // it fails only when no dial will follow
+		if reply(closeReason(closes)).Code == amqp.NotAllowed {
+			d.passOver(host)
+		}
+	})
+}
+
+// tryChannel finds out whether the node takes any more channels.
+func tryChannel(client *amqp.Connection) error {
+	ch, err := client.Channel()
+	if err != nil {
+		return err
+	}
+	return ch.Close()
+}
+
+// user is the name that c logged in with, or "" if the broker derives it.
+func (c *connection) user() string {
+	chosen, _ := c.client.Config.SASL[0].(promptRefusal)
+	switch auth := chosen.Authentication.(type) {
+	case *amqp.PlainAuth:
+		return auth.Username
+	case *amqp.AMQPlainAuth:
+		return auth.Username
+	}
+	return ""
 }
 
 const handshakeBroke = "the AMQP handshake broke off (check the port, and amqp:// against amqps://): %w"
@@ -104,6 +151,9 @@ func (d *dialer) dialHost(ctx context.Context, address, role string) (*connectio
 	}
 	stop := context.AfterFunc(ctx, func() { sock.fail(context.Cause(ctx)) })
 	client, err := amqp.Open(sock, config)
+	if err == nil && len(d.addresses) > 1 {
+		err = tryChannel(client)
+	}
 	if !stop() {
 		err = context.Cause(ctx)
 	} else if broken := context.Cause(sock.life); err != nil && broken != nil && reply(err).Code == 0 {

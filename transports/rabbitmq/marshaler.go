@@ -93,7 +93,7 @@ func checkPublishing(p *amqp.Publishing) error {
 			return fmt.Errorf("a property is %d bytes, the limit is %d", len(property), maxShortString)
 		}
 	}
-	for _, name := range [...]string{"CC", "BCC"} {
+	for _, name := range routingHeaders {
 		if value, given := p.Headers[name]; given {
 			if _, list := value.([]any); !list {
 				return fmt.Errorf("header %s is not an array", name)

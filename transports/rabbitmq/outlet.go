@@ -80,15 +80,12 @@ func (o *outlet) publish(r route, p *amqp.Publishing, to *receipt, index int) (e
 	return nil
 }
 
-// retire closes an outlet that has no users, if nothing is in flight.
-func (o *outlet) retire() bool {
+// retire closes an outlet that has no users, once nothing is in flight.
+func (o *outlet) retire() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.inFlight.Load() == 0 {
-		o.retired = true
-		signal(o.wake)
-	}
-	return o.retired
+	o.retired = true
+	signal(o.wake)
 }
 
 // collect records the fate of each message until the channel closes.
@@ -101,8 +98,10 @@ func (o *outlet) collect() {
 		}
 		select {
 		case <-wake:
-			if retired := o.adopt(); retired {
+			if retired := o.adopt(); retired && len(o.flights) == 0 {
 				_ = o.ch.Close() // nothing is in flight
+			} else if retired {
+				signal(o.wake) // for when they are settled
 			}
 		case ret, ok := <-o.returns:
 			if open = ok; ok {

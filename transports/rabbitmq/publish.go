@@ -102,67 +102,66 @@ type sender struct {
 	receipt   *receipt
 	encoder   encoder
 
-	// A call keeps the first outlet that it got for an exchange, dead or alive:
-	// on a second one, later messages would overtake those that failed.
-	current opened
-	others  map[string]opened
+	// A call keeps the outlet that it got for an exchange, dead or alive: on a
+	// second one, later messages would overtake those that failed.
+	outlet *outlet
+	err    error
 
 	refusedKeys map[[2]string]bool // by topic and key
 }
 
-type opened struct {
-	exchange string
-	kept     *keptOutlet
-	outlet   *outlet
-	err      error
+// routed is a message of the call that waits for its exchange's turn.
+type routed struct {
+	index int
+	route
 }
 
+// write takes the exchanges in turn, so that a call needs one channel at a time.
 func (s *sender) write(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) route) {
 	s.conn.socket.hold()
 	defer s.conn.socket.release()
-	for i := range msgs {
-		m := &msgs[i]
-		r := routeOf(m)
-		if i == 0 || r.exchange != s.current.exchange {
-			s.switchTo(ctx, r, i == 0)
-		}
-		if err := s.writeOne(ctx, i, m, r); err != nil {
+	write := func(i int, r route) {
+		if err := s.writeOne(ctx, i, &msgs[i], r); err != nil {
 			s.receipt.record(i, transports.Refused, failed(err))
 		}
 	}
-	delete(s.others, s.current.exchange)
-	s.current.kept.users.Add(-1)
-	for _, other := range s.others {
-		other.kept.users.Add(-1)
+	first := routeOf(&msgs[0])
+	kept := s.open(ctx, first)
+	write(0, first)
+	var later []routed
+	for i := 1; i < len(msgs); i++ {
+		if r := routeOf(&msgs[i]); r.exchange == first.exchange {
+			write(i, r)
+		} else {
+			later = append(later, routed{i, r})
+		}
 	}
+	slices.SortStableFunc(later, func(a, b routed) int { return cmp.Compare(a.exchange, b.exchange) })
+	for i, next := range later {
+		if i == 0 || next.exchange != later[i-1].exchange {
+			kept.release()
+			kept = s.open(ctx, next.route)
+		}
+		write(next.index, next.route)
+	}
+	kept.release()
 }
 
-func (s *sender) switchTo(ctx context.Context, r route, first bool) {
-	if !first {
-		if s.others == nil {
-			s.others = map[string]opened{}
-		}
-		s.others[s.current.exchange] = s.current
-	}
-	var known bool
-	if s.current, known = s.others[r.exchange]; known {
-		return
-	}
-	s.current.exchange = r.exchange
-	s.current.kept = s.conn.outletFor(r)
-	opening := s.current.kept.opening
-	if !opening.finished() {
+func (s *sender) open(ctx context.Context, r route) *keptOutlet {
+	kept := s.conn.outletFor(r)
+	if !kept.opening.finished() {
 		s.conn.socket.release()
 		defer s.conn.socket.hold()
 	}
-	if s.current.outlet, s.current.err = opening.wait(ctx); s.current.err != nil {
-		s.current.err = s.conn.withAlarm(s.current.err)
+	if s.outlet, s.err = kept.opening.wait(ctx); s.err != nil {
+		s.err = s.conn.withAlarm(s.err)
 	}
+	return kept
 }
 
 func (s *sender) writeOne(ctx context.Context, i int, m *transports.Message, r route) error {
-	if s.current.err != nil {
-		return s.current.err
+	if s.err != nil {
+		return s.err
 	}
 	if s.refusedKeys != nil && m.Key != "" && s.refusedKeys[[2]string{m.Topic, m.Key}] {
 		return errKeyBehind
@@ -176,23 +175,32 @@ func (s *sender) writeOne(ctx context.Context, i int, m *transports.Message, r r
 		return fmt.Errorf("%w: %w", transports.ErrInvalid, err)
 	}
 	if err = cmp.Or(ctx.Err(), s.conn.socket.awaitRoom(ctx)); err == nil {
-		err = s.current.outlet.publish(r, &p, s.receipt, i)
+		err = s.outlet.publish(r, &p, s.receipt, i)
 	}
 	if err != nil {
-		s.current.err = s.conn.withAlarm(fmt.Errorf("not sent: %w", s.conn.explain(err)))
+		s.err = s.conn.withAlarm(fmt.Errorf("not sent: %w", s.conn.explain(err)))
 	}
-	return s.current.err
+	return s.err
+}
+
+// format gives a dead letter or a redrive the form that its original had.
+func (s *sender) format(m *transports.Message, r route) (amqp.Publishing, error) {
+	if o, ok := m.Original.(*original); ok && r.foreign && o.readsAs(m) {
+		return o.copyFor(m, s.conn.user()), nil
+	}
+	p := s.encoder.encode(m)
+	if marshaler := s.transport.opts.Marshaler; marshaler != nil && !r.internal {
+		if custom, err := marshal(marshaler, p); err == nil || !r.foreign {
+			return custom, err
+		}
+	}
+	return p, nil
 }
 
 func (s *sender) encode(m *transports.Message, r route) (amqp.Publishing, error) {
-	p := s.encoder.encode(m)
-	if marshaler := s.transport.opts.Marshaler; marshaler != nil && !r.internal {
-		custom, err := marshal(marshaler, p)
-		if err == nil {
-			p = custom
-		} else if !r.foreign {
-			return p, err
-		}
+	p, err := s.format(m, r)
+	if err != nil {
+		return p, err
 	}
 	limit := cmp.Or(s.conn.client.Config.FrameSize, defaultFrameBytes) - frameReserve
 	if r.foreign {

@@ -61,8 +61,12 @@ func (s *session) findQueue(name string) (amqp.Queue, error) {
 
 // ask runs requests on a shared connection. They take no context, so if ctx ends
 // they go on alone until they are answered or the connection ends.
-func ask[T any](ctx context.Context, c *connection, requests func(*session) (T, error)) (T, error) {
+func ask[T any](ctx context.Context, c *connection, requests func(*session) (T, error)) (none T, err error) {
+	if err := c.reserveChannel(ctx); err != nil {
+		return none, err
+	}
 	return start(c.dialer, func() (T, error) {
+		defer c.releaseChannel()
 		s := &session{conn: c}
 		defer s.close()
 		value, err := requests(s)

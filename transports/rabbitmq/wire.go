@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -16,13 +17,20 @@ const (
 	escapePrefix = ownPrefix + "raw-"
 
 	amqpEventSpec = transports.EventPrefixAMQP + "specversion"
+
+	// The headers that the bus reads a correlation ID from.
+	headerCorrelation          = transports.EventPrefix + "correlationid"
+	headerWatermillCorrelation = "correlation_id"
 )
+
+// routingHeaders add routing keys to a message.
+var routingHeaders = [...]string{"CC", "BCC"}
 
 // brokerHeader reports whether RabbitMQ reads or writes a header of this name.
 // A string in CC or BCC makes it close the channel.
 func brokerHeader(name string) bool {
 	if !strings.HasPrefix(name, "x-") {
-		return name == "CC" || name == "BCC"
+		return slices.Contains(routingHeaders[:], name)
 	}
 	return deliveryCounter(name) || name == "x-death" ||
 		strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
@@ -32,6 +40,8 @@ func brokerHeader(name string) bool {
 func deliveryCounter(name string) bool {
 	return name == "x-delivery-count" || name == "x-acquired-count"
 }
+
+func fitsProperty(value string) bool { return value != "" && len(value) <= maxShortString }
 
 // wireFormat turns deliveries into messages. An [encoder] does the reverse.
 type wireFormat struct{ marshaler Marshaler }
@@ -52,7 +62,7 @@ func (e *encoder) encode(m *transports.Message) amqp.Publishing {
 	_, event := m.Headers[transports.HeaderEventSpec]
 	for name, value := range m.Headers {
 		switch {
-		case name == transports.HeaderContentType && value != "" && len(value) <= maxShortString:
+		case name == transports.HeaderContentType && fitsProperty(value):
 			// Watermill reads no property, so a plain message keeps the header too.
 			if p.ContentType = value; event {
 				continue
@@ -82,19 +92,23 @@ func (e *encoder) encode(m *transports.Message) amqp.Publishing {
 
 func (w wireFormat) decode(topic string, d *amqp.Delivery) transports.Delivery {
 	out := transports.Delivery{Position: int64(d.DeliveryTag), RoutingKey: d.RoutingKey}
+	source := d
 	if w.marshaler != nil {
-		plain, err := unmarshal(w.marshaler, *d)
-		if out.Err = err; err == nil {
-			out.Message = decodePlain(topic, &plain)
-			return out
+		var plain amqp.Delivery
+		if plain, out.Err = unmarshal(w.marshaler, *d); out.Err == nil {
+			source = &plain
 		}
 	}
-	out.Message = decodePlain(topic, d)
+	var exact bool
+	if out.Message, exact = decodePlain(topic, source); !exact || w.marshaler != nil {
+		out.Original = newOriginal(d, out.Message)
+	}
 	return out
 }
 
-func decodePlain(topic string, d *amqp.Delivery) transports.Message {
-	m := transports.Message{Topic: topic, ID: d.MessageId, Body: d.Body, Time: d.Timestamp}
+// decodePlain also reports whether encoding m gives d again, as it does for what we send.
+func decodePlain(topic string, d *amqp.Delivery) (m transports.Message, exact bool) {
+	m = transports.Message{Topic: topic, ID: d.MessageId, Body: d.Body, Time: d.Timestamp}
 	set := func(name, value string) {
 		if m.Headers == nil {
 			m.Headers = make(map[string]string, len(d.Headers))
@@ -102,35 +116,54 @@ func decodePlain(topic string, d *amqp.Delivery) transports.Message {
 		m.Headers[name] = value
 	}
 	_, event := d.Headers[amqpEventSpec]
+	hasID, odd := false, hasProperties(d)
 	for name, field := range d.Headers {
-		value := headerText(field)
+		value, text := field.(string)
+		if !text {
+			value, odd = headerText(field), odd || !deliveryCounter(name)
+		}
 		switch {
 		case name == transports.HeaderID:
-			if value != "" {
+			if hasID = true; value != "" {
 				m.ID = value
 			}
 		case name == transports.HeaderKey:
-			m.Key = value
+			m.Key, odd = value, odd || value == ""
 		case name == transports.HeaderTime:
 			if at, err := time.Parse(time.RFC3339Nano, value); err == nil {
 				m.Time = at
+			} else {
+				odd = true
 			}
 		case name == transports.HeaderTombstone:
 			m.Tombstone = value == "true" && len(d.Body) == 0
+			odd = odd || !m.Tombstone
 		case deliveryCounter(name):
+		case propertyHeader(name):
+			odd = true
 		case event && strings.HasPrefix(name, transports.EventPrefixAMQP):
 			set(transports.EventPrefix+name[len(transports.EventPrefixAMQP):], value)
 		default:
 			set(unescape(name), value)
+			odd = odd || brokerHeader(name) || name == transports.HeaderEventSpec || event && strings.HasPrefix(name, transports.EventPrefix)
 		}
 	}
-	if _, given := m.Headers[transports.HeaderContentType]; d.ContentType != "" && !given {
+	switch header, given := m.Headers[transports.HeaderContentType]; {
+	case !given && d.ContentType != "":
 		set(transports.HeaderContentType, d.ContentType)
+		odd = odd || !event
+	case fitsProperty(header):
+		odd = odd || event || header != d.ContentType
+	default:
+		odd = odd || d.ContentType != ""
+	}
+	if d.CorrelationId != "" && m.Headers[headerCorrelation] == "" && m.Headers[headerWatermillCorrelation] == "" {
+		set(headerCorrelation, d.CorrelationId)
 	}
 	if m.Tombstone {
 		m.Body = nil
 	}
-	return m
+	return m, hasID && !odd
 }
 
 func unescape(name string) string {

@@ -24,6 +24,11 @@ func delivered(p amqp.Publishing) *amqp.Delivery {
 	return &amqp.Delivery{Headers: maps.Clone(p.Headers), Body: p.Body, ContentType: p.ContentType}
 }
 
+func fields(d transports.Delivery) transports.Message {
+	d.Original = nil
+	return d.Message
+}
+
 func TestBuiltInFormatIsWatermills(t *testing.T) {
 	theirs := message.NewMessage("id", []byte("body"))
 	theirs.Metadata = message.Metadata{"tenant": "acme", "empty": "", "x-request-id": "r"}
@@ -59,8 +64,10 @@ func FuzzHeaders(f *testing.F) {
 			t.Fatalf("Watermill's marshaler writes %+v (%v), and we write %+v", custom, err, plain)
 		}
 		for _, format := range []wireFormat{{}, {marshaler: watermillamqp.DefaultMarshaler{}}} {
-			if got := format.decode("t", delivered(plain)); got.Err != nil || !reflect.DeepEqual(got.Message, m) {
+			if got := format.decode("t", delivered(plain)); got.Err != nil || !reflect.DeepEqual(fields(got), m) {
 				t.Fatalf("got %+v, want %+v", got, m)
+			} else if format.marshaler == nil && got.Original != nil {
+				t.Fatalf("our own %+v keeps its delivery in memory", m)
 			}
 		}
 	})
@@ -74,17 +81,18 @@ func FuzzForeignHeaders(f *testing.F) {
 	f.Add(transports.HeaderTime, []byte("yesterday"), uint16(1), uint16(500), 0.0, uint8(0))
 	f.Fuzz(func(t *testing.T, name string, unit []byte, repeats, fillers uint16, number float64, scale uint8) {
 		value := bytes.Repeat(unit[:min(len(unit), 16)], int(repeats))
-		headers := amqp.Table{"nested": []any{amqp.Table{name: value}, number, amqp.Decimal{Scale: scale, Value: -1}, nil}}
+		headers := amqp.Table{"nested": []any{amqp.Table{name[:min(len(name), maxShortString)]: value}, number, amqp.Decimal{Scale: scale, Value: -1}, nil}}
 		headers[name[:min(len(name), maxShortString)]] = value
 		for i := range int(fillers) {
 			headers[strconv.Itoa(i)] = number
 		}
 		m := wireFormat{}.decode("t", &amqp.Delivery{Headers: headers}).Message
-		p := new(encoder).encode(&m)
-		for _, limit := range []int{defaultFrameBytes - frameReserve, 8192 - frameReserve} {
-			fitHeaders(&p, limit)
-			if err := checkPublishing(&p); err != nil || headerBytes(&p) > limit || len(p.Headers) > maxTableEntries {
-				t.Fatalf("%d headers take %d bytes of %d: %v", len(p.Headers), headerBytes(&p), limit, err)
+		for _, p := range []amqp.Publishing{new(encoder).encode(&m), m.Original.(*original).copyFor(&m, "")} {
+			for _, limit := range []int{defaultFrameBytes - frameReserve, 8192 - frameReserve} {
+				fitHeaders(&p, limit)
+				if err := checkPublishing(&p); err != nil || headerBytes(&p) > limit || len(p.Headers) > maxTableEntries {
+					t.Fatalf("%d headers take %d bytes of %d: %v", len(p.Headers), headerBytes(&p), limit, err)
+				}
 			}
 		}
 	})
@@ -103,7 +111,7 @@ func TestBrokenMarshalerIsAnErrorAndKeepsTheRawMessage(t *testing.T) {
 	if _, err := marshal(brokenMarshaler{}, plain); err == nil {
 		t.Error("a panic is no error")
 	}
-	if got := (wireFormat{marshaler: brokenMarshaler{}}).decode("", delivered(plain)); got.Err == nil || !reflect.DeepEqual(got.Message, m) {
+	if got := (wireFormat{marshaler: brokenMarshaler{}}).decode("", delivered(plain)); got.Err == nil || !reflect.DeepEqual(fields(got), m) {
 		t.Errorf("got %+v", got)
 	}
 }

@@ -105,6 +105,9 @@ func sizeOf(m *transports.Message) int {
 	for name, value := range m.Headers {
 		size += len(name) + len(value)
 	}
+	if m.Original != nil {
+		size += m.Original.Size()
+	}
 	return size
 }
 

@@ -30,18 +30,17 @@ var (
 )
 
 // walk is one pass over a dead-letter queue. AMQP cannot look without taking, and
-// a queue redelivers in the order of return. So one consumer takes all the
-// letters at once: however the walk ends, those left go back together, in order.
+// a queue redelivers in the order of return. So it takes all the letters at
+// once, on one channel: however the walk ends, those left go back together, in order.
 type walk struct {
 	session
 	transport *Transport
 	sub       transports.Subscription
 	queues    []string // where a redrive goes
 
-	letters   <-chan amqp.Delivery
+	consumers []<-chan amqp.Delivery // each holds maxPrefetch letters, and the last the rest
+	received  int
 	remaining int // present at the start, and not yet received
-	credit    int // how many more the consumer will be sent
-	consumers int
 	removed   bool
 }
 
@@ -101,12 +100,13 @@ func (w *walk) takeAll() error {
 		return errOtherReader
 	}
 	w.remaining = q.Messages
-	if err := w.consume(); err != nil {
+	if err := w.consume(q.Messages); err != nil {
 		return err
 	}
 	// The count is good only if nobody else began in the meantime.
-	if q, err = w.findQueue(q.Name); err == nil && (q.Consumers > 1 || w.remaining == 0 && !w.trulyEmpty(q)) {
-		w.close()
+	if q, err = w.findQueue(q.Name); err == nil && (q.Consumers > len(w.consumers) || w.remaining == 0 && !w.trulyEmpty(q)) {
+		giveBack := w.discard()
+		giveBack()
 		return errOtherReader
 	}
 	return err
@@ -120,42 +120,71 @@ func (w *walk) trulyEmpty(q amqp.Queue) bool {
 		return false
 	}
 	select {
-	case <-w.letters:
+	case <-w.consumers[0]:
 		return false
 	case <-time.After(walkRetry.Min):
 		return true
 	}
 }
 
-func (w *walk) consume() (err error) {
-	if err := w.ch.Qos(maxPrefetch, 0, false); err != nil {
+// consume takes n letters. The queue fills each consumer as it begins, and takes
+// their letters back in the order in which they began.
+func (w *walk) consume(n int) error {
+	consumers := 1
+	if n > maxPrefetch {
+		// The spare one gets the letters that arrive meanwhile, which so go back last.
+		consumers = (n+maxPrefetch-1)/maxPrefetch + 1
+		if err := w.lock(); err != nil {
+			return err
+		}
+	}
+	ch, err := w.channel()
+	if err == nil {
+		err = ch.Qos(maxPrefetch, 0, false)
+	}
+	// Walks that collide must not rank equal, or the broker would deal the letters out among them.
+	priority := rand.Int32N(1 << 30) //nolint:gosec // no secret
+	for i := 0; err == nil && i < consumers; i++ {
+		// To wait for each answer would leave time to be killed with only some letters taken.
+		var letters <-chan amqp.Delivery
+		noWait, args := i < consumers-1, amqp.Table{priorityArg: priority + int32(i)}
+		if letters, err = ch.Consume(w.sub.DeadLetters(), consumerTag+strconv.Itoa(i), false, false, false, noWait, args); err == nil {
+			w.consumers = append(w.consumers, letters)
+		}
+	}
+	return err
+}
+
+// lock keeps two walks from beginning together, and each taking a part of a long
+// list. It is an exclusive queue, which ends with the connection. A user who may
+// not declare one goes without.
+func (w *walk) lock() error {
+	ch, err := w.channel()
+	if err != nil {
 		return err
 	}
-	w.consumers++
-	w.credit = maxPrefetch
-	// Walks that collide must not rank equal, or the broker would deal the letters out among them.
-	args := amqp.Table{priorityArg: rand.Int32()} //nolint:gosec // no secret
-	w.letters, err = w.ch.Consume(w.sub.DeadLetters(), consumerTag+strconv.Itoa(w.consumers), false, false, false, false, args)
+	args := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeClassic}
+	switch _, err = ch.QueueDeclare(string(namesOf(w.sub))+"listing", false, false, true, false, args); reply(err).Code {
+	case amqp.ResourceLocked:
+		return errOtherReader
+	case amqp.AccessRefused:
+		return nil
+	}
 	return err
 }
 
 func (w *walk) receive(ctx context.Context) (batch []amqp.Delivery, err error) {
 	defer w.conn.guard(ctx, leaveTimeout)()
-	if w.credit == 0 { // it holds as many kept letters as one consumer can
-		if err := w.consume(); err != nil {
-			return nil, err
-		}
-	}
-	for size := 0; w.remaining > 0 && w.credit > 0 && len(batch) < walkBatch && size < walkBatchBytes; {
+	for size := 0; w.remaining > 0 && len(batch) < walkBatch && size < walkBatchBytes; {
 		select {
-		case d, ok := <-w.letters:
+		case d, ok := <-w.consumers[w.received/maxPrefetch]:
 			if !ok {
 				return nil, errCancelled
 			}
 			batch = append(batch, d)
 			size += len(d.Body) + fieldBytes(d.Headers)
 			w.remaining--
-			w.credit--
+			w.received++
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -213,7 +242,6 @@ func (w *walk) carryOut(ctx context.Context, verdicts []verdict) error {
 			return err
 		}
 		w.removed = true
-		w.credit++
 	}
 	if errors.Is(sendErr, transports.ErrNoSubscribers) {
 		return fmt.Errorf("the redrive was refused, because a queue of the subscription was %w", transports.ErrNotFound)
@@ -224,19 +252,26 @@ func (w *walk) carryOut(ctx context.Context, verdicts []verdict) error {
 // end gives back the letters that are kept.
 func (w *walk) end(ctx context.Context) error {
 	defer w.conn.guard(ctx, leaveTimeout)()
-	if w.letters == nil {
-		return nil
-	}
-	// The broker's answers queue behind letters that are no longer wanted.
-	var discarding sync.WaitGroup
-	defer discarding.Wait()
-	discarding.Go(func() {
-		for range w.letters { //nolint:revive // until the channel closes
-		}
-	})
-	defer w.close()
+	defer w.discard()()
 	if w.removed {
 		return fence(w.ch, w.sub.DeadLetters())
 	}
 	return nil
+}
+
+// discard drops the letters that still arrive, behind which the broker's answers
+// queue, until giveBack closes the channel.
+func (w *walk) discard() (giveBack func()) {
+	var discarding sync.WaitGroup
+	for _, letters := range w.consumers {
+		discarding.Go(func() {
+			for range letters { //nolint:revive // until the channel closes
+			}
+		})
+	}
+	return func() {
+		w.close()
+		discarding.Wait()
+		w.consumers = nil
+	}
 }

@@ -43,7 +43,7 @@ func (t Topic[T]) SubscribeBatch(ctx context.Context, b *Bus, name string, h han
 	}
 	batch = Batch{Size: cmp.Or(batch.Size, defaultBatchSize), Wait: cmp.Or(batch.Wait, defaultBatchWait)}
 	codec := t.codec()
-	h = withLineage(h)
+	h = withReceived(withLineage(h))
 	spec := transports.Subscription{Topic: t.Name, Config: t.config(), Name: name}
 	return b.subscribe(ctx, spec, opts, batch, func(d *dispatch.Dispatcher) lanes.Runner {
 		return dispatch.Batch(d, func(raw handler.Message[[]byte]) (handler.Message[T], error) { return decode(codec, &raw) }, h)

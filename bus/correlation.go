@@ -12,7 +12,7 @@ import (
 // whatever is published with it.
 type cause struct {
 	context.Context //nolint:containedctx // it is a context
-	id, correlation string
+	meta            handler.Meta
 	attempt         attempt.State
 	lineage         lineage
 }
@@ -20,7 +20,7 @@ type cause struct {
 type causeKey struct{}
 
 func withCause(ctx context.Context, meta *handler.Meta) *cause {
-	c := &cause{Context: ctx, id: meta.ID, correlation: cmp.Or(meta.CorrelationID, meta.ID)}
+	c := &cause{Context: ctx, meta: *meta}
 	c.lineage.begin(meta)
 	return c
 }
@@ -31,6 +31,8 @@ func (c *cause) Value(key any) any {
 		return c
 	case lineageKey{}:
 		return &c.lineage
+	case receivedKey{}:
+		return received{&c.meta}
 	case attempt.StateKey{}:
 		return &c.attempt
 	}
@@ -53,10 +55,10 @@ func (c *cause) passTo(meta *handler.Meta) {
 	if c == nil {
 		return
 	}
-	if meta.CorrelationID == "" && len(c.correlation) <= maxAttributeBytes {
-		meta.CorrelationID = c.correlation
+	if correlation := cmp.Or(c.meta.CorrelationID, c.meta.ID); meta.CorrelationID == "" && len(correlation) <= maxAttributeBytes {
+		meta.CorrelationID = correlation
 	}
-	if meta.CausationID == "" && len(c.id) <= maxAttributeBytes {
-		meta.CausationID = c.id
+	if meta.CausationID == "" && len(c.meta.ID) <= maxAttributeBytes {
+		meta.CausationID = c.meta.ID
 	}
 }

@@ -59,6 +59,8 @@ type Bus struct {
 	opts      Options
 	closed    atomic.Bool // the transport is closed, or about to be
 
+	conformity conformity
+
 	mu       sync.Mutex
 	subs     []*subscription
 	reserved []*subscription // subs, and those being declared

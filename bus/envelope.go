@@ -94,7 +94,12 @@ func lowerAttributes(meta *handler.Meta) map[string]string {
 
 // isEventString reports whether CloudEvents allows text in an attribute.
 func isEventString(text string) bool {
-	return utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool {
+	printable := 0
+	for printable < len(text) && ' ' <= text[printable] && text[printable] <= '~' {
+		printable++
+	}
+	text = text[printable:]
+	return text == "" || utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool {
 		return unicode.IsControl(r) || r >= 0xFDD0 && unicode.Is(unicode.Noncharacter_Code_Point, r)
 	})
 }

@@ -47,7 +47,9 @@ func (b *Bus) publish(ctx context.Context, msgs []transports.Message) error {
 	if err := transports.Check(msgs); err != nil {
 		return err
 	}
-	return b.transport.Publish(ctx, withSource(msgs, b.opts.Source))
+	msgs = withSource(msgs, b.opts.Source)
+	b.conformity.check(b.opts.Logger, msgs)
+	return b.transport.Publish(ctx, msgs)
 }
 
 func publishFailed(msgs []transports.Message, err error) error {

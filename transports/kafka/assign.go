@@ -2,14 +2,83 @@ package kafka
 
 import (
 	"cmp"
+	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports"
 )
 
 func subscribes(member *sarama.ConsumerGroupMemberMetadata, topic string) bool {
 	return slices.Contains(member.Topics, topic)
+}
+
+// memberData is the user data in a member's subscription.
+type memberData struct {
+	Version int `json:"lanebus"`
+
+	// To run what it reads from Redrives, it asks for these Partitions of Topic.
+	Topic      string  `json:"topic,omitempty"`
+	Redrives   string  `json:"redrives,omitempty"`
+	Partitions []int32 `json:"partitions,omitempty"`
+}
+
+func (d memberData) encode() []byte {
+	if d.Version = 1; len(d.Partitions) == 0 {
+		d = memberData{Version: 1}
+	}
+	data, _ := json.Marshal(d) // text and numbers cannot fail
+	return data
+}
+
+// dataOf reports false for another client, and for a Lanebus that sends none.
+func dataOf(member *sarama.ConsumerGroupMemberMetadata) (data memberData, ok bool) {
+	if json.Unmarshal(member.UserData, &data) != nil || data.Version == 0 {
+		return memberData{}, false
+	}
+	return data, true
+}
+
+// reserve returns who must have which partitions, in order to run redrives. Of two
+// subscriptions in one group that ask for the same, the second waits for the first.
+func reserve(members map[string]sarama.ConsumerGroupMemberMetadata, owners map[topicPartition]string, sizes map[string]int) map[topicPartition]string {
+	reserved := map[topicPartition]string{}
+	for _, id := range slices.Sorted(maps.Keys(members)) {
+		member := members[id]
+		data, _ := dataOf(&member)
+		redrives := topicPartition{topic: data.Redrives}
+		if len(data.Partitions) == 0 || !subscribes(&member, data.Topic) || !subscribes(&member, data.Redrives) ||
+			cmp.Or(reserved[redrives], owners[redrives], id) != id {
+			continue
+		}
+		reserved[redrives] = id
+		for partition := range int32(sizes[data.Topic]) {
+			if tp := (topicPartition{data.Topic, partition}); reserved[tp] == "" && covers(data.Partitions, []int32{partition}) {
+				reserved[tp] = id
+			}
+		}
+	}
+	return reserved
+}
+
+// readersOf gives a redrive topic only to members that guard their keys, if there are any.
+func readersOf(topic string, members map[string]sarama.ConsumerGroupMemberMetadata) []string {
+	var all, guarding []string
+	for _, id := range slices.Sorted(maps.Keys(members)) {
+		if member := members[id]; subscribes(&member, topic) {
+			all = append(all, id)
+			if _, ours := dataOf(&member); ours {
+				guarding = append(guarding, id)
+			}
+		}
+	}
+	if strings.HasSuffix(topic, transports.RedriveSuffix) && len(guarding) > 0 {
+		return guarding
+	}
+	return all
 }
 
 // assign spreads each topic's partitions evenly over the members that subscribe
@@ -30,27 +99,33 @@ func assign(members map[string]sarama.ConsumerGroupMemberMetadata, sizes map[str
 			}
 		}
 	}
+	reserved := reserve(members, owners, sizes)
 	for topic, size := range sizes {
-		held := map[string][]int32{}
+		held, due := map[string][]int32{}, map[string][]int32{}
 		var free []int32
 		for partition := range int32(size) {
-			if owner, taken := owners[topicPartition{topic, partition}]; taken {
-				held[owner] = append(held[owner], partition)
-			} else {
+			switch tp := (topicPartition{topic, partition}); {
+			case reserved[tp] != "":
+				due[reserved[tp]] = append(due[reserved[tp]], partition)
+			case owners[tp] != "":
+				held[owners[tp]] = append(held[owners[tp]], partition)
+			default:
 				free = append(free, partition)
 			}
 		}
-		readers := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !subscribes(new(members[id]), topic) })
+		readers := readersOf(topic, members)
 		// Those who hold the most get the larger shares.
-		slices.SortStableFunc(readers, func(a, b string) int { return cmp.Compare(len(held[b]), len(held[a])) })
+		slices.SortStableFunc(readers, func(a, b string) int { return cmp.Compare(len(held[b])+len(due[b]), len(held[a])+len(due[a])) })
 		for rank, id := range readers {
 			share := size / len(readers)
 			if rank < size%len(readers) {
 				share++
 			}
+			share = max(share-len(due[id]), 0)
+			arrived := slices.DeleteFunc(due[id], func(partition int32) bool { return cmp.Or(owners[topicPartition{topic, partition}], id) != id })
 			kept := held[id][:min(len(held[id]), share)]
 			gained := min(share-len(kept), len(free))
-			if partitions := slices.Concat(kept, free[:gained]); len(partitions) > 0 {
+			if partitions := slices.Concat(arrived, kept, free[:gained]); len(partitions) > 0 {
 				plan[id][topic] = partitions
 			}
 			free = free[gained:]

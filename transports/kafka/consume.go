@@ -33,12 +33,15 @@ type session struct {
 	member  transports.Member
 	group   *membership
 	fetcher *fetcher
+	gate    *redriveGate
 	topics  []string // the subscription's, then its redrives
 	watch   topicWatch
 
 	// end loses whatever the session still owns.
 	end     context.CancelCauseFunc
 	workers sync.WaitGroup
+
+	generation succession // keepAssigned's alone
 
 	rejoin    chan struct{}
 	commitNow chan struct{}
@@ -99,6 +102,7 @@ func (s *session) run(ctx context.Context) error {
 	defer unbind()
 	life, end := context.WithCancelCause(bound)
 	s.end = end
+	s.guardRedrives(life)
 	s.fetcher = newFetcher(life, s.t, func(err error) { s.member.Trouble(subjectFetches, err) })
 	for _, work := range [...]func(context.Context){s.keepAssigned, s.keepAlive, s.keepCommitted, s.watchTopics} {
 		s.workers.Go(func() { work(life) })

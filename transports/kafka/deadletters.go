@@ -136,7 +136,7 @@ func (w *walk) decide(ctx context.Context, r stored) error {
 		if err := w.checkReader(ctx); err != nil {
 			return err
 		}
-		w.revived = append(w.revived, transports.Revive(w.sub, letter))
+		w.revived = append(w.revived, revive(w.sub, letter))
 		w.bytes += recordSize(r.Record)
 	case transports.Purge:
 		if w.purged = true; w.keeps {
@@ -149,6 +149,18 @@ func (w *walk) decide(ctx context.Context, r stored) error {
 	w.leaving.add(r.offset)
 	w.letters++
 	return nil
+}
+
+// revive keeps the letter's partition, which tells the [redriveGate] where its key lives.
+func revive(sub transports.Subscription, letter transports.Message) transports.Message {
+	m := transports.Revive(sub, letter)
+	if origin := letter.Headers[transports.HeaderDeadPartition]; origin != "" && m.Key != "" {
+		if m.Headers == nil {
+			m.Headers = map[string]string{}
+		}
+		m.Headers[transports.HeaderDeadPartition] = origin
+	}
+	return m
 }
 
 // checkReader refuses a redrive for a group that was never declared, whose copies

@@ -16,11 +16,31 @@ const (
 	// Under protocolCooperative, members keep what they own through a rebalance.
 	protocolCooperative = "lanebus-cooperative-1"
 
-	// protocolEager is what sarama, Watermill and Java members speak by default.
-	// It moves partitions without asking, so only a member that owns none offers it.
-	protocolEager = "range"
+	// protocolSticky is the default of franz-go, and Java's second choice. Its
+	// leaders read the user data as their own, so it carries none.
+	protocolSticky = "cooperative-sticky"
+
+	// leaderMark is an entry without partitions by which a leader shows, in an
+	// assignment, that it has read the member's user data. User data in an assignment
+	// would make the broker refuse KIP-848 members.
+	leaderMark = "lanebus-leader"
 
 	leaveTimeout = 2 * time.Second
+)
+
+// protocols are in the order of preference. The others are those of other clients,
+// whose leaders may move a partition without asking: "range" is the default of
+// sarama, Watermill, Java and librdkafka.
+var protocols = [...]string{protocolCooperative, "range", "roundrobin", protocolSticky}
+
+// leaderKind is who made an assignment. It is known only under another client's
+// protocol, or to a member that has asked for partitions.
+type leaderKind int
+
+const (
+	leaderCurrent leaderKind = iota
+	leaderOlder              // a Lanebus that does not read user data
+	leaderForeign            // another client, or the broker
 )
 
 // membership speaks the group protocol for one member.
@@ -28,6 +48,7 @@ type membership struct {
 	cluster *cluster
 	group   string
 	timeout time.Duration // of the session
+	data    memberData    // for the next join
 
 	mu   sync.Mutex
 	self identity
@@ -36,6 +57,8 @@ type membership struct {
 // assignment is the outcome of a rebalance.
 type assignment struct {
 	partitions []topicPartition
+	leaderID   string // "" if the broker assigns (KIP-848)
+	leader     leaderKind
 	eager      bool           // they must be given up before the next one
 	sizes      map[string]int // of the topics, if this member did the assigning
 	granted    time.Time      // no later than the coordinator last heard of the member
@@ -102,12 +125,13 @@ func (m *membership) join(ctx context.Context, addr string, topics []string, own
 	req.Version = min(req.Version, 4)
 	req.GroupId, req.MemberId, req.ProtocolType = m.group, self.member, "consumer"
 	req.SessionTimeout, req.RebalanceTimeout = int32(m.timeout.Milliseconds()), int32(m.rebalanceTimeout().Milliseconds())
-	err := req.AddGroupProtocolMetadata(protocolCooperative, meta)
-	if err == nil && len(owned) == 0 {
-		err = req.AddGroupProtocolMetadata(protocolEager, meta)
-	}
-	if err != nil {
-		return nil, err
+	for _, protocol := range protocols {
+		if meta.UserData = m.data.encode(); protocol == protocolSticky {
+			meta.UserData = nil
+		}
+		if err := req.AddGroupProtocolMetadata(protocol, meta); err != nil {
+			return nil, err
+		}
 	}
 	res, err := sendWithin(ctx, m.rebalanceTimeout()+requestTimeout, m.cluster.pool, addr, (*sarama.Broker).JoinGroup, req)
 	if err != nil {
@@ -123,7 +147,10 @@ func (m *membership) join(ctx context.Context, addr string, topics []string, own
 }
 
 func (m *membership) sync(ctx context.Context, addr string, joined *sarama.JoinGroupResponse) (assignment, error) {
-	result := assignment{eager: joined.GroupProtocol != protocolCooperative}
+	result := assignment{eager: joined.GroupProtocol != protocolCooperative, leaderID: joined.LeaderId, leader: leaderOlder}
+	if result.eager || joined.LeaderId == "" {
+		result.leader = leaderForeign
+	}
 	req := &sarama.SyncGroupRequest{Version: 2, GroupId: m.group, MemberId: joined.MemberId, GenerationId: joined.GenerationId}
 	if joined.LeaderId == joined.MemberId {
 		members, err := joined.GetMembers()
@@ -133,7 +160,17 @@ func (m *membership) sync(ctx context.Context, addr string, joined *sarama.JoinG
 		if err != nil {
 			return result, err
 		}
+		for id, member := range members {
+			// Under an eager protocol, other members have let go of what they last owned.
+			if _, ours := dataOf(&member); !ours && result.eager && joined.GroupProtocol != protocolSticky {
+				member.OwnedPartitions = nil
+				members[id] = member
+			}
+		}
 		for id, topics := range assign(members, result.sizes) {
+			if data, ours := dataOf(new(members[id])); ours && (result.eager || len(data.Partitions) > 0) {
+				topics[leaderMark] = []int32{}
+			}
 			if err := req.AddGroupAssignmentMember(id, &sarama.ConsumerGroupMemberAssignment{Topics: topics}); err != nil {
 				return result, err
 			}
@@ -150,6 +187,9 @@ func (m *membership) sync(ctx context.Context, addr string, joined *sarama.JoinG
 	given, err := res.GetMemberAssignment()
 	if err != nil {
 		return result, err
+	}
+	if _, marked := given.Topics[leaderMark]; marked {
+		result.leader = leaderCurrent
 	}
 	for topic, partitions := range given.Topics {
 		for _, partition := range partitions {

@@ -19,7 +19,7 @@ func (s *session) keepAssigned(life context.Context) {
 	joined, eager := false, false
 	var failingAt time.Time
 	for failures := 0; life.Err() == nil; {
-		if eager {
+		if eager || s.follows() && len(s.owned()) > 0 && s.strangerMayLead(life, false) {
 			s.releaseAll(life)
 		}
 		result, err := s.rebalance(life)
@@ -31,6 +31,7 @@ func (s *session) keepAssigned(life context.Context) {
 				joined = true
 				s.member.Joined()
 			}
+			s.noteGeneration(life, result)
 			select {
 			case <-s.rejoin:
 			case <-life.Done():
@@ -38,8 +39,6 @@ func (s *session) keepAssigned(life context.Context) {
 		case life.Err() != nil:
 		case isAny(err, sarama.ErrRebalanceInProgress, sarama.ErrIllegalGeneration):
 			settling.Wait(life, 1)
-		case errors.Is(err, sarama.ErrInconsistentGroupProtocol) && len(s.owned()) > 0:
-			eager = true // another kind of client has joined
 		case transient(err) || joined && errors.Is(err, errUnreachable):
 			if failures++; failures == 1 {
 				failingAt = time.Now()
@@ -66,7 +65,13 @@ func (s *session) rebalance(life context.Context) (assignment, error) {
 	}
 	s.mu.Unlock()
 
+	s.group.data = memberData{Topic: s.sub.Topic, Redrives: redriveTopic(s.sub), Partitions: s.gate.request()}
+	stopWatching := func() {}
+	if s.follows() && len(owned) > 0 {
+		stopWatching = s.watchSuccession(life)
+	}
 	result, err := s.group.rebalance(life, topics, owned)
+	stopWatching()
 
 	s.mu.Lock()
 	s.round++
@@ -79,6 +84,13 @@ func (s *session) rebalance(life context.Context) (assignment, error) {
 	if err != nil {
 		return result, err
 	}
+	if result.eager && result.leader == leaderForeign && result.leaderID != "" && result.leaderID != s.generation.leader &&
+		result.leaderID != s.group.identity().member && len(s.owned()) > 0 {
+		err := fmt.Errorf("another client has come to lead group %q, and may have given this member's partitions away", s.sub.Group())
+		s.end(err)
+		return result, err
+	}
+	s.gate.assigned(result)
 	signal(s.commitNow)
 	s.extendLease(result.granted)
 	return result, s.apply(life, result.partitions)

@@ -20,6 +20,7 @@ import (
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/bus/admin"
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/integration/internal/servers"
 	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/transports"
@@ -215,4 +216,37 @@ func TestSlowRedriveLeavesOtherMembersTheirWork(t *testing.T) {
 	r.runs.await(t, 39) // all but k0's
 	close(release)
 	r.runs.await(t, 41)
+}
+
+func TestAddingPartitionsByTheManualKeepsEachKeysOrder(t *testing.T) {
+	t.Parallel()
+	url, ledger, topic := testenv.Kafka(t), checker.New(), numberedTopic(t)
+	r := &redriving{T: t, url: url, topic: bus.Topic[[]byte]{Name: topic.Name}}
+	send := func(by *bus.Bus, from, to int) {
+		must(t, topic.Publish(t.Context(), by, numbered(from, to)...))
+		ledger.Sent(numbered(from, to)...)
+	}
+	topic.Partitions = 2
+	send(open(t, url), 0, 100)
+
+	topic.Partitions = 0
+	publishers := []*bus.Bus{open(t, url), open(t, url)}
+	for i := range r.members {
+		r.members[i] = open(t, url)
+		must(t, topic.Subscribe(t.Context(), r.members[i], "sub", func(_ context.Context, m handler.Message[checker.Message]) error {
+			defer ledger.Handling(fmt.Sprint("member ", i), m.Data)(nil)
+			time.Sleep(5 * time.Millisecond)
+			return nil
+		}, nil))
+		run(t, r.members[i])
+	}
+	send(publishers[0], 100, 300)
+	r.addPartitions(6)
+	for i, by := range []*bus.Bus{publishers[0], publishers[1], publishers[0]} {
+		send(by, 300+200*i, 500+200*i)
+	}
+	topic.Partitions = 6
+	send(open(t, url), 900, 1000)
+	testenv.Eventually(t, "every message", ledger.Pending)
+	ledger.Verify(t, checker.Rules{Clean: true})
 }

@@ -59,3 +59,49 @@ func TestAssignmentNeverTakesFromAnOwnerAndIsEvenInTwoRounds(t *testing.T) {
 		}
 	})
 }
+
+func TestMemberWithRedrivesGetsItsPartitionsButNeverFromAnOwner(t *testing.T) {
+	const topic, redrives, asker = "orders", "sub.orders.redrive", "1"
+	rapid.Check(t, func(t *rapid.T) {
+		size, count := rapid.IntRange(1, 20).Draw(t, "partitions"), rapid.IntRange(2, 6).Draw(t, "members")
+		asked := rapid.SliceOfN(rapid.Int32Range(everyPartition, int32(size-1)), 1, 4).Draw(t, "asked")
+		owned := map[string][]int32{}
+		for partition := range int32(size) {
+			id := strconv.Itoa(rapid.IntRange(0, count).Draw(t, "owner"))
+			owned[id] = append(owned[id], partition)
+		}
+		delete(owned, strconv.Itoa(count)) // these are free
+		for range 3 {
+			members := map[string]sarama.ConsumerGroupMemberMetadata{}
+			for i := range count {
+				id, data := strconv.Itoa(i), memberData{Topic: topic, Redrives: redrives}
+				if id == asker {
+					data.Partitions = asked
+				}
+				members[id] = sarama.ConsumerGroupMemberMetadata{
+					Topics: []string{topic, redrives}, UserData: data.encode(), OwnedPartitions: []*sarama.OwnedPartition{{Topic: topic, Partitions: owned[id]}},
+				}
+			}
+			before := maps.Clone(owned)
+			for id, topics := range assign(members, map[string]int{topic: size, redrives: 1}) {
+				if owned[id] = topics[topic]; (len(topics[redrives]) > 0) != (id == asker) {
+					t.Fatalf("%s gets %v of the redrives", id, topics[redrives])
+				}
+				for other, held := range before {
+					if other != id && slices.ContainsFunc(owned[id], func(p int32) bool { return slices.Contains(held, p) }) {
+						t.Fatalf("%s gets %v while %s holds %v", id, owned[id], other, held)
+					}
+				}
+			}
+		}
+		all := slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(owned))...)))
+		if len(all) != size || len(slices.Compact(all)) != size {
+			t.Fatalf("it has not settled: %v", owned)
+		}
+		for partition := range int32(size) {
+			if covers(asked, []int32{partition}) && !slices.Contains(owned[asker], partition) {
+				t.Fatalf("it asked for %v and has %v", asked, owned[asker])
+			}
+		}
+	})
+}

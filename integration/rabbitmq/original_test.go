@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -167,6 +168,23 @@ func TestCorrelationIDComesFromThePropertyUnlessAHeaderHasOne(t *testing.T) {
 		m := next(t, got)
 		if delete(m.Headers, "correlation_id"); m.CorrelationID != want || len(m.Headers) > 0 {
 			t.Errorf("got correlation %q and headers %q, want %q and none", m.CorrelationID, m.Headers, want)
+		}
+	}
+}
+
+func TestLettersWithPrioritiesAreListedOldestFirst(t *testing.T) {
+	t.Parallel()
+	address := testenv.RabbitMQ(t)
+	operator, ch := connect(t, address, nil), rawChannel(t, address)
+	sub := declared(t, operator, 1)
+	m := join(t, connect(t, address, nil), bus.Topic[[]byte]{Name: sub.Topic}, refuseAll, nil)
+	var want []transports.Message
+	for i, priority := range []uint8{0, 9, 1, 9, 9, 9, 0, 5, 0, 7} {
+		want = append(want, transports.Message{ID: strconv.Itoa(i)})
+		rawPublish(t, ch, sub.Topic, "", amqp.Publishing{MessageId: want[i].ID, Priority: priority})
+		testenv.Eventually(t, "the dead letter", func() error { return unless(m.Stats()[0].DeadLettered > int64(i), "there is none") })
+		if i == 6 || i == 9 {
+			wantIDs(t, list(t, operator, sub), want)
 		}
 	}
 }

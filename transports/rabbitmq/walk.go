@@ -40,7 +40,8 @@ type walk struct {
 
 	consumers []<-chan amqp.Delivery // each holds maxPrefetch letters, and the last the rest
 	received  int
-	remaining int // present at the start, and not yet received
+	remaining int             // present at the start, and not yet received
+	sorted    []amqp.Delivery // received, and not yet visited
 	removed   bool
 }
 
@@ -58,9 +59,9 @@ func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscrip
 	visit = sorter.Only(visit)
 	var visitErr error
 	err = w.begin(ctx)
-	for err == nil && visitErr == nil && w.remaining > 0 {
+	for err == nil && visitErr == nil && w.remaining+len(w.sorted) > 0 {
 		var batch []amqp.Delivery
-		if batch, err = w.receive(ctx); err == nil {
+		if batch, err = w.nextBatch(ctx); err == nil {
 			var verdicts []verdict
 			verdicts, visitErr = w.judge(ctx, batch, visit)
 			err = w.carryOut(ctx, verdicts)
@@ -182,7 +183,7 @@ func (w *walk) receive(ctx context.Context) (batch []amqp.Delivery, err error) {
 				return nil, errCancelled
 			}
 			batch = append(batch, d)
-			size += len(d.Body) + fieldBytes(d.Headers)
+			size += letterBytes(&d)
 			w.remaining--
 			w.received++
 		case <-ctx.Done():

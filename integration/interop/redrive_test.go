@@ -36,6 +36,9 @@ type redriving struct {
 	send    func(bodies [][]byte)
 	mended  atomic.Bool
 	hold    func(ctx context.Context, body string)
+
+	holding atomic.Int32
+	release chan struct{}
 }
 
 func keyOf(body []byte) string { return strings.Fields(string(body))[0] }
@@ -43,7 +46,18 @@ func keyOf(body []byte) string { return strings.Fields(string(body))[0] }
 func newRedriving(t *testing.T, url string, partitioner bus.Partitioner) *redriving {
 	t.Parallel()
 	r := &redriving{T: t, url: url, runs: watchRuns(t), topic: bus.Topic[[]byte]{Name: testenv.Name(t), Key: keyOf, Partitioner: partitioner}}
-	r.hold = func(context.Context, string) { time.Sleep(5 * time.Millisecond) }
+	r.release = make(chan struct{})
+	r.hold = func(ctx context.Context, body string) {
+		if !strings.Contains(body, "held") {
+			time.Sleep(5 * time.Millisecond)
+			return
+		}
+		r.holding.Add(1)
+		select {
+		case <-r.release:
+		case <-ctx.Done():
+		}
+	}
 	r.send = func(bodies [][]byte) { must(t, r.topic.Publish(t.Context(), r.members[0], bodies...)) }
 	return r
 }
@@ -103,12 +117,16 @@ func (r *redriving) redrive() int {
 	return n
 }
 
-// redriveBesideTraffic keeps every key busy until the last letter has run.
+// redriveBesideTraffic redrives while every key is running, and has more to run.
 func (r *redriving) redriveBesideTraffic(partitions int) {
-	r.send(bodies("live", 20, 100))
-	sent := 2000 + r.redrive()
-	r.send(bodies("later", 20, 100))
-	r.runs.await(r.T, sent+2000)
+	r.send(bodies("held", 20, 1))
+	await(r.T, "every key to run", func() bool { return r.holding.Load() == 20 })
+	redriven := r.redrive()
+	r.send(bodies("live", 20, 25))
+	time.Sleep(2 * time.Second) // time for a letter to start in the wrong member
+	close(r.release)
+	r.send(bodies("later", 20, 25))
+	r.runs.await(r.T, 20+redriven+1000)
 	r.awaitEven(partitions)
 }
 

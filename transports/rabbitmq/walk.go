@@ -197,6 +197,7 @@ func (w *walk) receive(ctx context.Context) (batch []amqp.Delivery, err error) {
 type verdict struct {
 	tag     uint64
 	redrive *transports.Message
+	origin  string // the partition in which it failed
 }
 
 func (w *walk) judge(ctx context.Context, batch []amqp.Delivery, visit func(transports.Message) (transports.DeadLetterAction, error)) (verdicts []verdict, err error) {
@@ -210,7 +211,7 @@ func (w *walk) judge(ctx context.Context, batch []amqp.Delivery, visit func(tran
 		case err != nil:
 			return verdicts, err
 		case action == transports.Redrive:
-			verdicts = append(verdicts, verdict{tag: batch[i].DeliveryTag, redrive: new(transports.Revive(w.sub, letter))})
+			verdicts = append(verdicts, verdict{tag: batch[i].DeliveryTag, redrive: new(transports.Revive(w.sub, letter)), origin: letter.Headers[transports.HeaderDeadPartition]})
 		case action == transports.Purge:
 			verdicts = append(verdicts, verdict{tag: batch[i].DeliveryTag})
 		}
@@ -221,14 +222,24 @@ func (w *walk) judge(ctx context.Context, batch []amqp.Delivery, visit func(tran
 // carryOut removes a redriven letter only once its copy is confirmed.
 func (w *walk) carryOut(ctx context.Context, verdicts []verdict) error {
 	var copies []transports.Message
+	// Another client's messages all reach the first queue, whatever their keys. A key
+	// goes back to where it came from, or two members could run it at once.
+	inFirst := map[string]bool{}
 	for _, v := range verdicts {
 		if v.redrive != nil {
 			copies = append(copies, *v.redrive)
+			if v.redrive.Key != "" && v.origin == "0" {
+				inFirst[v.redrive.Key] = true
+			}
 		}
 	}
 	resume := w.conn.socket.pause()
 	sendErr := w.transport.send(ctx, copies, func(m *transports.Message) route {
-		return route{exchange: amqp.DefaultExchange, key: w.queues[w.transport.bucket(m.Key)%len(w.queues)], foreign: true}
+		queue := w.queues[w.transport.bucket(m.Key)%len(w.queues)]
+		if inFirst[m.Key] {
+			queue = w.queues[0]
+		}
+		return route{exchange: amqp.DefaultExchange, key: queue, foreign: true}
 	})
 	resume()
 	results := transports.Results(len(copies), sendErr)

@@ -63,6 +63,9 @@ type Listener interface {
 	// until ctx ends or its connection fails. It takes no connection from the
 	// pool's allowance. Behind a pooler it returns [errors.ErrUnsupported].
 	Listen(ctx context.Context, channel string, heard func()) error
+
+	// ListenFor is Listen for the notifications that have this payload, or none.
+	ListenFor(ctx context.Context, channel, payload string, heard func()) error
 }
 
 // InTx commits if work returns nil, and otherwise rolls back, in a panic too.

@@ -24,7 +24,9 @@ type Schema struct {
 	Versions [][]string
 }
 
-func (s Schema) versionTable() Table { return s.Table.With("_version") }
+const versionSuffix = "_version"
+
+func (s Schema) versionTable() Table { return s.Table.With(versionSuffix) }
 
 func (s Schema) createVersionTable() string {
 	return fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (version integer PRIMARY KEY)", s.versionTable())
@@ -64,13 +66,26 @@ func (s Schema) Check(ctx context.Context, q Querier) error {
 		return fmt.Errorf("look for table %s: %w", s.Table, err)
 	}
 	if !exists {
-		return fmt.Errorf("%w: this database has no %s", ErrNoSchema, s.versionTable())
+		return fmt.Errorf("%w: this database has no %s%s", ErrNoSchema, s.versionTable(), s.elsewhere(ctx, q))
 	}
 	version, err := s.version(ctx, q)
 	if err == nil && version < len(s.Versions) {
 		return fmt.Errorf("%w: %s is at version %d, want %d", ErrNoSchema, s.Table, version, len(s.Versions))
 	}
 	return err
+}
+
+// elsewhere names, for an error, the other schemas that have the tables.
+func (s Schema) elsewhere(ctx context.Context, q Querier) string {
+	if s.Dialect != Postgres {
+		return ""
+	}
+	name := s.versionTable().Name()
+	path, err := readSearchPath(ctx, q, name)
+	if err != nil || len(path.Tables[name]) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(`; these schemas have one, to be named as "schema.%s": %.200q`, s.Table.Name(), strings.Join(path.Tables[name], ", "))
 }
 
 func (s Schema) version(ctx context.Context, q Querier) (int, error) {
@@ -99,7 +114,8 @@ func (s Schema) Migrate(ctx context.Context, db DB) error {
 
 func (s Schema) migrate(ctx context.Context, tx Tx) error {
 	if s.Dialect == Postgres {
-		// The lock ends with the transaction, so it is safe behind a pooler.
+		// The lock ends with the transaction, so it is safe behind a pooler. Its key
+		// has no schema in it, because processes of every release must take the same one.
 		key := fnv.New64a()
 		_, _ = key.Write([]byte("lanebus " + s.Table.Name())) // a hash never fails
 		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1::bigint)", int64(key.Sum64())); err != nil {

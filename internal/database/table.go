@@ -10,7 +10,12 @@ import (
 var tableName = regexp.MustCompile(`^([a-z_][a-z0-9_]{0,62}\.)?[a-z_][a-z0-9_]{0,39}$`)
 
 // Table is a checked table name. It prints quoted, ready for a statement.
-type Table struct{ schema, name string }
+type Table struct {
+	schema, name string
+
+	// found has, by name, the schema in which [Settle] found each of the family.
+	found map[string]string
+}
 
 // ParseTable checks a name such as "outbox" or, on PostgreSQL, "billing.outbox".
 func ParseTable(d Dialect, name string) (Table, error) {
@@ -24,21 +29,35 @@ func ParseTable(d Dialect, name string) (Table, error) {
 	if d == SQLite {
 		return Table{}, fmt.Errorf("table name %q has a schema, and SQLite has none", name)
 	}
-	return Table{schema, bare}, nil
+	return Table{schema: schema, name: bare}, nil
 }
 
+// Quote makes an identifier of any name.
+func Quote(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
+
 func (t Table) String() string {
-	if t.schema == "" {
+	if t.Schema() == "" {
 		return t.Bare()
 	}
-	return `"` + t.schema + `".` + t.Bare()
+	return Quote(t.Schema()) + "." + t.Bare()
+}
+
+// Schema is the schema's name without quotes, or empty if there is none.
+func (t Table) Schema() string {
+	if schema, ok := t.found[t.name]; ok {
+		return schema
+	}
+	return t.schema
 }
 
 // Bare is the quoted name without its schema, as CREATE INDEX wants an index's.
-func (t Table) Bare() string { return `"` + t.name + `"` }
+func (t Table) Bare() string { return Quote(t.name) }
 
 // Name is the name without schema or quotes.
 func (t Table) Name() string { return t.name }
 
 // With returns the name of a companion table or index. suffix has at most 23 bytes.
-func (t Table) With(suffix string) Table { return Table{t.schema, t.name + suffix} }
+func (t Table) With(suffix string) Table {
+	t.name += suffix
+	return t
+}

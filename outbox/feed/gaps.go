@@ -56,6 +56,10 @@ func (t *eventTable) settled(ctx context.Context, after int64, limit int) (int64
 		open, err = t.appenders(ctx)
 		suspects = stillOpen(suspects, open)
 	}
+	if err == nil {
+		// Only passing a gap can lose an event, and the table may have changed since the last.
+		err = t.checkOrigin(ctx)
+	}
 	return last, err
 }
 
@@ -80,20 +84,22 @@ func (t *eventTable) survey(ctx context.Context, after int64, limit int) (unbrok
 	return unbroken, last, err
 }
 
-// appendersQuery finds the sequence anew each time, since a restore renumbers it.
-const appendersQuery = `
-	SELECT s.seqcache, s.seqmin, s.seqincrement > 0 AND NOT s.seqcycle, pg_is_in_recovery(), coalesce((
-		SELECT string_agg(coalesce(l.pid || '@', '` + preparedPrefix + `') || l.virtualtransaction, ' ') FROM pg_locks l
-		WHERE l.locktype = 'relation' AND l.relation = s.seqrelid AND l.mode = 'RowExclusiveLock'
-			AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())), '')
-	FROM pg_sequence s
-	WHERE s.seqrelid = coalesce((
+// watchedSequence finds the sequence of column $2 of table $1 anew each time, since a restore renumbers it.
+const watchedSequence = `coalesce((
 		SELECT q.seqrelid FROM pg_attribute c
 		JOIN pg_attrdef a ON a.adrelid = c.attrelid AND a.adnum = c.attnum
 		JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = a.oid AND d.refclassid = 'pg_class'::regclass
 		JOIN pg_sequence q ON q.seqrelid = d.refobjid
 		WHERE c.attrelid = $1::text::regclass AND c.attname = $2::text LIMIT 1
 	), pg_get_serial_sequence($1::text, $2::text)::regclass::oid)`
+
+const appendersQuery = `
+	SELECT s.seqcache, s.seqmin, s.seqincrement > 0 AND NOT s.seqcycle, pg_is_in_recovery(), coalesce((
+		SELECT string_agg(coalesce(l.pid || '@', '` + preparedPrefix + `') || l.virtualtransaction, ' ') FROM pg_locks l
+		WHERE l.locktype = 'relation' AND l.relation = s.seqrelid AND l.mode = 'RowExclusiveLock'
+			AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())), '')
+	FROM pg_sequence s
+	WHERE s.seqrelid = ` + watchedSequence
 
 // appenders names the open transactions that have drawn a position. It fails if
 // the table is one for which that would prove nothing.

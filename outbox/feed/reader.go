@@ -26,6 +26,7 @@ type reader[E any] struct {
 type page[E any] struct {
 	events []Event[E]
 	err    error
+	pause  time.Duration // the longest wait before the next read
 }
 
 func (r *reader[E]) follow(ctx context.Context) error {
@@ -45,7 +46,7 @@ func (r *reader[E]) follow(ctx context.Context) error {
 }
 
 func (r *reader[E]) deliver(ctx context.Context, pages <-chan page[E]) error {
-	patience := r.opts.Lease + r.opts.PollInterval
+	timeout := r.opts.Lease
 	for !r.mustStop() {
 		var trouble error
 		select {
@@ -56,11 +57,12 @@ func (r *reader[E]) deliver(ctx context.Context, pages <-chan page[E]) error {
 			if p.err != nil {
 				return p.err
 			}
+			timeout = r.opts.Lease + p.pause
 			if err := r.drain(ctx, p.events); err != nil {
 				return err
 			}
-		case <-time.After(patience):
-			trouble = fmt.Errorf("the source has held back the events after position %d for over %v", r.hold.Position, patience)
+		case <-time.After(timeout):
+			trouble = fmt.Errorf("the source has held back the events after position %d for over %v", r.hold.Position, timeout)
 		case <-r.stopping:
 			return nil
 		case <-ctx.Done():
@@ -103,28 +105,36 @@ func (r *reader[E]) watched(ctx context.Context, events []Event[E]) error {
 	return r.sink(ctx, events)
 }
 
-// readAhead sends empty pages too, as a sign of life.
+// readAhead sends empty pages too, as a sign of life: one before each pause and one after it.
 func (r *reader[E]) readAhead(ctx context.Context, after int64, pages chan<- page[E]) {
 	defer close(pages)
+	send := func(p page[E]) bool {
+		select {
+		case pages <- p:
+			return p.err == nil
+		case <-ctx.Done():
+			return false
+		}
+	}
 	for {
 		woken := *r.wake.Load()
 		events, err := r.read(ctx, after)
-		select {
-		case pages <- page[E]{events, err}:
-		case <-ctx.Done():
-			return
-		}
-		if err != nil {
-			return
-		}
-		if len(events) > 0 {
+		if err != nil || len(events) > 0 {
+			if !send(page[E]{events: events, err: err}) {
+				return
+			}
 			after = events[len(events)-1].Position
 			continue
+		}
+		if !send(page[E]{pause: r.opts.PollInterval}) {
+			return
 		}
 		select {
 		case <-time.After(r.opts.PollInterval):
 		case <-woken:
 		case <-ctx.Done():
+		}
+		if ctx.Err() != nil || !send(page[E]{}) {
 			return
 		}
 	}

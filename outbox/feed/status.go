@@ -95,7 +95,7 @@ func (s Status) faults() error {
 func (f *Feed[Tx]) CatchUp(ctx context.Context) error {
 	f.Wake()
 	s, err := f.Status(ctx)
-	pace := backoff.Policy{Min: time.Millisecond, Max: f.opts.PollInterval}
+	pace := backoff.Policy{Min: time.Millisecond, Max: min(f.opts.PollInterval, defaultPoll)}
 	for polls := 1; err == nil && s.Lag > 0; polls++ {
 		known := s
 		if pace.Wait(ctx, polls) {

@@ -16,13 +16,15 @@ import (
 // Table describes a table of events for [FromTable]. Names are given as the
 // database stores them, without quotes. Every field is required.
 type Table[E any] struct {
-	// Name is "events" or, on PostgreSQL, "schema.events".
+	// Name is "events" or, on PostgreSQL, "schema.events". FromTable settles a
+	// missing schema, once, by the search_path.
 	Name string
 
 	// Position is the column that orders the events, and needs an index.
 	//
 	// On PostgreSQL it is an identity or serial column whose sequence has the
-	// default CACHE 1. Each value must be drawn by the transaction that inserts it.
+	// default CACHE 1. Each value must be drawn by the transaction that inserts it,
+	// so a replica or a foreign table is refused.
 	//
 	// On SQLite it is the INTEGER PRIMARY KEY, left to SQLite to choose, with
 	// AUTOINCREMENT if the newest row is ever deleted.
@@ -53,35 +55,46 @@ func FromTable[Tx, E any](ctx context.Context, store *Store[Tx], table Table[E])
 	if saved == nil {
 		return nil, fmt.Errorf("feed: %w", errNoStore)
 	}
-	s := &tableSource[E]{scan: table.Scan, eventTable: eventTable{
-		db: saved.DB, log: saved.Log, name: quote(strings.SplitN(table.Name, ".", 2)...),
-		bare: table.Name, column: table.Position, position: "e." + quote(table.Position),
-	}}
-	// With the table's alias, SQLite cannot take a misspelt column for a string.
-	columns := s.position
-	for _, column := range table.Columns {
-		columns += ", e." + quote(column)
-	}
-	s.selection = fmt.Sprintf("SELECT %s FROM %s e WHERE %[3]s > CAST($1 AS bigint) AND %[3]s <= CAST($2 AS bigint) ORDER BY %[3]s LIMIT $3",
-		columns, s.name, s.position)
-
-	err := errors.New("fields Name, Position, Columns and Scan are all required")
-	if table.Name != "" && table.Position != "" && len(table.Columns) > 0 && !slices.Contains(table.Columns, "") && table.Scan != nil {
-		if _, err = s.between(ctx, 0, 0, 0); err == nil {
-			err = s.check(ctx)
-		}
-	}
+	s, err := openTable(ctx, saved, table)
 	if err != nil {
 		return nil, fmt.Errorf("feed: table %.200q: %w", table.Name, err)
 	}
 	return s, nil
 }
 
-func quote(parts ...string) string {
-	for i, part := range parts {
-		parts[i] = `"` + strings.ReplaceAll(part, `"`, `""`) + `"`
+func openTable[E any](ctx context.Context, saved *checkpoints.Store, table Table[E]) (*tableSource[E], error) {
+	if table.Name == "" || table.Position == "" || len(table.Columns) == 0 || slices.Contains(table.Columns, "") || table.Scan == nil {
+		return nil, errors.New("fields Name, Position, Columns and Scan are all required")
 	}
-	return strings.Join(parts, ".")
+	name, err := qualify(ctx, saved.DB, table.Name)
+	if err != nil {
+		return nil, err
+	}
+	s := &tableSource[E]{scan: table.Scan, eventTable: eventTable{
+		db: saved.DB, log: saved.Log, name: name,
+		bare: table.Name, column: table.Position, position: "e." + database.Quote(table.Position),
+	}}
+	// With the table's alias, SQLite cannot take a misspelt column for a string.
+	columns := s.position
+	for _, column := range table.Columns {
+		columns += ", e." + database.Quote(column)
+	}
+	s.selection = fmt.Sprintf("SELECT %s FROM %s e WHERE %[3]s > CAST($1 AS bigint) AND %[3]s <= CAST($2 AS bigint) ORDER BY %[3]s LIMIT $3",
+		columns, s.name, s.position)
+	if _, err := s.between(ctx, 0, 0, 0); err != nil {
+		return nil, err
+	}
+	return s, s.check(ctx)
+}
+
+// qualify returns the name as SQL that means one table, whatever a session's search_path.
+func qualify(ctx context.Context, db database.DB, name string) (string, error) {
+	if schema, bare, ok := strings.Cut(name, "."); ok {
+		return database.Quote(schema) + "." + database.Quote(bare), nil
+	}
+	ctx, cancel := checkpoints.Bounded(ctx)
+	defer cancel()
+	return database.Locate(ctx, db, name)
 }
 
 type eventTable struct {
@@ -101,8 +114,10 @@ func (t *eventTable) get(ctx context.Context, dest []any, statement string, args
 
 func (t *eventTable) check(ctx context.Context) error {
 	if t.db.Dialect() == database.Postgres {
-		_, err := t.appenders(ctx)
-		return err
+		if _, err := t.appenders(ctx); err != nil {
+			return err
+		}
+		return t.checkOrigin(ctx)
 	}
 	// A primary key that is not the row ID has an index of its own.
 	var isRowID bool

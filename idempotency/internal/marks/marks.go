@@ -47,6 +47,11 @@ func Open(ctx context.Context, db database.DB, opts *Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	table, err := database.Settle(ctx, db, schema.Table, o.Logger)
+	if err != nil {
+		return nil, err
+	}
+	schema = schemaOf(db.Dialect(), table)
 	if err := schema.Prepare(ctx, db, o.SkipMigration); err != nil {
 		return nil, err
 	}

@@ -104,6 +104,10 @@ type listener struct {
 const quietLimit = 15 * time.Second
 
 func (l listener) Listen(ctx context.Context, channel string, heard func()) error {
+	return l.ListenFor(ctx, channel, "", heard)
+}
+
+func (l listener) ListenFor(ctx context.Context, channel, payload string, heard func()) error {
 	pooled, err := l.pool.Acquire(ctx)
 	if err != nil {
 		return err
@@ -128,18 +132,21 @@ func (l listener) Listen(ctx context.Context, channel string, heard func()) erro
 	}
 	for {
 		heard()
-		if err := awaitNotification(ctx, conn); err != nil {
+		if err := awaitNotification(ctx, conn, payload); err != nil {
 			return err
 		}
 	}
 }
 
-func awaitNotification(ctx context.Context, conn *pgx.Conn) error {
+func awaitNotification(ctx context.Context, conn *pgx.Conn, payload string) error {
 	for {
 		wait, cancel := context.WithTimeout(ctx, quietLimit)
-		_, err := conn.WaitForNotification(wait)
+		note, err := conn.WaitForNotification(wait)
 		quiet := wait.Err() != nil && ctx.Err() == nil
 		cancel()
+		if err == nil && payload != "" && note.Payload != "" && note.Payload != payload {
+			continue
+		}
 		if err == nil || !quiet {
 			return err
 		}

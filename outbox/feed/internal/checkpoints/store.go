@@ -47,32 +47,40 @@ type Store struct {
 // Open creates, migrates or checks the tables.
 func Open[Tx any](ctx context.Context, db database.DB, native func(database.Tx) Tx, opts *Options) (*Handle[Tx], error) {
 	opts, d := cmp.Or(opts, &Options{}), db.Dialect()
-	schema, err := schemaOf(d, opts)
+	log := cmp.Or(opts.Logger, slog.Default())
+	table, err := opts.table(d)
+	if err == nil {
+		table, err = database.Settle(ctx, db, table, log)
+	}
 	if err != nil {
 		return nil, err
 	}
+	schema := schemaOf(d, table)
 	if err := schema.Prepare(ctx, db, opts.SkipMigration); err != nil {
 		return nil, err
 	}
 	fill := strings.NewReplacer("{segments}", schema.Table.String(), "{runners}", schema.Table.With("_runners").String(),
 		"{sources}", schema.Table.With("_sources").String(),
 		"{now}", d.Now(), "{unless locked}", d.Pick("FOR UPDATE SKIP LOCKED", "")).Replace
-	return &Handle[Tx]{&Store{DB: db, Log: cmp.Or(opts.Logger, slog.Default()), gate: writegate.For(d), fill: fill}, native}, nil
+	return &Handle[Tx]{&Store{DB: db, Log: log, gate: writegate.For(d), fill: fill}, native}, nil
 }
 
 // Schema returns the script that creates the tables.
 func Schema(d database.Dialect, opts *Options) (string, error) {
-	schema, err := schemaOf(d, cmp.Or(opts, &Options{}))
+	table, err := cmp.Or(opts, &Options{}).table(d)
 	if err != nil {
 		return "", err
 	}
-	return schema.SQL(), nil
+	return schemaOf(d, table).SQL(), nil
+}
+
+func (o *Options) table(d database.Dialect) (database.Table, error) {
+	return database.ParseTable(d, cmp.Or(o.Table, defaultTable))
 }
 
 // Leases have a table of their own, so that renewing one never waits for a
 // projection's transaction. Times are Unix microseconds by the database's clock.
-func schemaOf(d database.Dialect, opts *Options) (database.Schema, error) {
-	table, err := database.ParseTable(d, cmp.Or(opts.Table, defaultTable))
+func schemaOf(d database.Dialect, table database.Table) database.Schema {
 	return database.Schema{Dialect: d, Table: table, Versions: [][]string{{
 		`CREATE TABLE IF NOT EXISTS ` + table.String() + ` (
 	feed     text NOT NULL,
@@ -94,7 +102,7 @@ func schemaOf(d database.Dialect, opts *Options) (database.Schema, error) {
 	feed   text PRIMARY KEY,
 	source text NOT NULL
 )`,
-	}}}, err
+	}}}
 }
 
 // InTx runs a transaction that users' code writes in.

@@ -38,7 +38,8 @@ var ErrNoSchema = database.ErrNoSchema
 // Options configures an outbox. Nil and the zero value mean the defaults.
 type Options struct {
 	// Table names the main table, and begins the names of four more. On
-	// PostgreSQL it may have a schema. Empty means "lanebus_outbox".
+	// PostgreSQL it may have a schema; otherwise New settles that, once, by the
+	// search_path. Empty means "lanebus_outbox".
 	Table string
 
 	// Source is written into the rows of public events that have none. Empty
@@ -54,7 +55,8 @@ type Options struct {
 	Logger *slog.Logger
 
 	// BatchSize is the most rows that a relay reads or publishes at once. A
-	// crash repeats up to twice as many, and one more for each topic. 0 means 1,000.
+	// crash repeats up to twice as many, one more for each topic, and the parked
+	// messages that were being tried again. 0 means 1,000.
 	BatchSize int
 
 	// Lease is how long a relay that has died or frozen keeps its share of the
@@ -63,6 +65,7 @@ type Options struct {
 
 	// PollInterval is how often an idle relay looks for rows that nothing woke it
 	// for. 0 means 100 ms while it receives notifications, and otherwise 20 ms.
+	// It looks for scheduled rows at least every second all the same.
 	PollInterval time.Duration
 
 	// PollOnly turns PostgreSQL's NOTIFY and LISTEN off. Writers that use
@@ -100,7 +103,7 @@ type Outbox struct {
 	relayedTo atomic.Pointer[bus.Publisher] // by this process, for telemetry
 
 	opened time.Time
-	hintAt atomic.Int64 // the time since opened after which a writer wakes the relays
+	hintAt atomic.Int64 // the time since opened up to which wake-ups have been spent
 	wakes  sync.Map     // of this process's relays: chan struct{} to nothing
 }
 
@@ -113,7 +116,10 @@ func open(ctx context.Context, db database.DB, opts *Options) (*Outbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := tables.Schema().Prepare(ctx, db, resolved.SkipMigration); err != nil {
+	if tables, err = tables.Settle(ctx, db, resolved.Logger); err == nil {
+		err = tables.Schema().Prepare(ctx, db, resolved.SkipMigration)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
 	resolved.Logger = resolved.Logger.With("table", tables.Name())
@@ -163,18 +169,23 @@ func (o *Outbox) sourceFor(to bus.Publisher) *string {
 	return o.source.Load()
 }
 
-// hint wakes this process's relays if it is time to, and reports whether the
-// caller should wake the others. Transactions that NOTIFY commit one at a time,
-// under a lock that is global to the server, so few of them may.
-func (o *Outbox) hint() bool {
-	now, due := time.Since(o.opened), o.hintAt.Load()
-	if int64(now) < due || !o.hintAt.CompareAndSwap(due, int64(now+relay.HintEvery)) {
-		return false
+// hintBurst is how many writers in a row may wake the relays, since a
+// transaction that rolls back or stays open delivers no notification.
+const hintBurst = 4
+
+// hinted runs an insert, which it tells whether to wake other processes' relays,
+// and then wakes this one's. Transactions that NOTIFY commit one at a time, under
+// a lock that is global to the server, so few of them may.
+func (o *Outbox) hinted(insert func(notify bool) error) error {
+	now, due := time.Since(o.opened), time.Duration(o.hintAt.Load())
+	hint := due-now <= (hintBurst-1)*relay.HintEvery && o.hintAt.CompareAndSwap(int64(due), int64(max(due, now)+relay.HintEvery))
+	err := insert(hint && !o.opts.PollOnly)
+	if hint || o.opts.PollInterval > relay.HintEvery {
+		for wake := range o.wakes.Range {
+			relay.Signal(wake.(chan struct{}))
+		}
 	}
-	for wake := range o.wakes.Range {
-		relay.Signal(wake.(chan struct{}))
-	}
-	return !o.opts.PollOnly
+	return err
 }
 
 func failed(doing string, err error) error {

@@ -8,7 +8,8 @@ import (
 	"github.com/lanebus/lanebus/outbox/internal/store"
 )
 
-// Filter selects parked messages. Each field that is set must match.
+// Filter selects parked messages. Each field that is set must match. With Key
+// or ID it also selects a [Waiting] message; without, an outage never widens it.
 type Filter struct {
 	Topic, Key, ID string
 
@@ -36,8 +37,30 @@ func (o *Outbox) unpark(ctx context.Context, f Filter, drop bool) (int, error) {
 		return 0, errors.New("the filter is empty: set Topic, Key, ID or All")
 	}
 	return change(store.Match{Topic: f.Topic, Key: f.Key, ID: f.ID}, func(m store.Match) (int, error) {
-		return o.store.Unpark(ctx, m, drop)
+		// In this order, the message behind a parked one is not taken for a waiting one.
+		waiting, err := o.findWaiting(ctx, m, drop)
+		if err != nil {
+			return 0, err
+		}
+		parked, err := o.store.Unpark(ctx, m, drop)
+		return waiting + parked, err
 	})
+}
+
+// findWaiting has nothing to do for a retry, since relays never stop trying such a topic.
+func (o *Outbox) findWaiting(ctx context.Context, m store.Match, drop bool) (int, error) {
+	if m.Key == "" && m.ID == "" {
+		return 0, nil
+	}
+	_, troubles, err := o.relays(ctx)
+	if err != nil || len(troubles) == 0 {
+		return 0, err
+	}
+	topics := make([]string, len(troubles))
+	for i, t := range troubles {
+		topics[i] = t.Topic
+	}
+	return o.store.FindWaiting(ctx, topics, m, drop)
 }
 
 // Erase deletes a key's messages, whether pending, parked or scheduled, and

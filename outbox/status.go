@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// maxParkedListed bounds [Status.Parked].
+// maxParkedListed bounds [Status.Parked] and [Status.Waiting].
 const maxParkedListed = 1000
 
 // Status is an outbox's state, as its database has it.
@@ -33,10 +33,22 @@ type Status struct {
 
 	// Troubles is what those relays are riding out.
 	Troubles []Trouble
+
+	// Waiting lists up to 1,000 keys that those troubles hold up, each topic's oldest.
+	Waiting []Waiting
 }
 
-// Parked is a message that was refused for good. Its key's later messages wait
-// until [Outbox.Retry] succeeds or [Outbox.Drop] removes it.
+// Waiting is the first message of a key whose whole topic has a [Trouble].
+type Waiting struct {
+	Topic, Key, ID string
+	Error          string
+
+	// Since is when it was stored, or fell due.
+	Since time.Time
+}
+
+// Parked is a message that was refused for a reason of its own. Its key's later
+// messages wait until it is sent or [Outbox.Drop] removes it.
 type Parked struct {
 	Topic, Key, ID string
 	Error          string
@@ -44,10 +56,14 @@ type Parked struct {
 
 	// Behind counts the messages that wait for it.
 	Behind int64
+
+	// Retrying says that the cause may pass, as with a missing exchange, so the
+	// relays go on trying. Otherwise only [Outbox.Retry] makes them try again.
+	Retrying bool
 }
 
-// Trouble is why messages wait although no key is parked: an outage, a topic
-// with no subscription, or a declaration that differs from the broker's.
+// Trouble is why messages wait although no key is parked: an outage, or a
+// topic with no subscription.
 type Trouble struct {
 	// Topic is empty if the trouble is with the database.
 	Topic string
@@ -65,6 +81,9 @@ func (o *Outbox) Status(ctx context.Context) (Status, error) {
 	if s.Relays, s.Troubles, err = o.relays(ctx); err != nil {
 		return Status{}, failed("status", err)
 	}
+	if s.Waiting, err = o.waiting(ctx, s.Troubles); err != nil {
+		return Status{}, failed("status", err)
+	}
 	parked, total, err := o.store.Parked(ctx, maxParkedListed)
 	if err != nil || total == 0 {
 		return s, failed("status", err)
@@ -73,10 +92,26 @@ func (o *Outbox) Status(ctx context.Context) (Status, error) {
 	s.ParkedKeys = total
 	for _, p := range parked {
 		s.Parked = append(s.Parked, Parked{
-			Topic: p.Topic, Key: p.Key, ID: p.ID, Error: p.Error, Since: p.Since, Behind: max(depths[p.Lane]-1, 0),
+			Topic: p.Topic, Key: p.Key, ID: p.ID, Error: p.Error, Since: p.Since, Behind: max(depths[p.Lane]-1, 0), Retrying: p.Retrying,
 		})
 	}
 	return s, failed("status", err)
+}
+
+func (o *Outbox) waiting(ctx context.Context, troubles []Trouble) (all []Waiting, err error) {
+	for _, t := range troubles {
+		if t.Topic == "" {
+			continue
+		}
+		waiting, err := o.store.Waiting(ctx, t.Topic, max(maxParkedListed/len(troubles), 1))
+		if err != nil {
+			return nil, err
+		}
+		for _, w := range waiting {
+			all = append(all, Waiting{Topic: t.Topic, Key: w.Key, ID: w.ID, Error: t.Error, Since: w.Since})
+		}
+	}
+	return all[:min(len(all), maxParkedListed)], nil
 }
 
 func (o *Outbox) relays(ctx context.Context) (int, []Trouble, error) {

@@ -15,6 +15,7 @@ import (
 	"github.com/lanebus/lanebus/internal/eventsource"
 	"github.com/lanebus/lanebus/internal/ids"
 	"github.com/lanebus/lanebus/internal/observe"
+	"github.com/lanebus/lanebus/outbox/internal/relay"
 	"github.com/lanebus/lanebus/outbox/internal/store"
 	"github.com/lanebus/lanebus/transports"
 )
@@ -44,7 +45,7 @@ func newTx(box *Outbox, in database.Querier) *Tx { return &Tx{box, in} }
 func (t *Tx) Publish(ctx context.Context, msgs ...transports.Message) error {
 	msgs, err := t.admit(ctx, msgs)
 	if err == nil && len(msgs) > 0 {
-		err = t.box.store.Insert(ctx, t.in, msgs, t.box.hint())
+		err = t.box.hinted(func(notify bool) error { return t.box.store.Insert(ctx, t.in, msgs, notify) })
 	}
 	return failed("publish", err)
 }
@@ -57,10 +58,14 @@ func (t *Tx) At(due time.Time) bus.Publisher {
 			return failed("schedule", refuse(msgs, fmt.Errorf("%w: the due time is not set", bus.ErrInvalid)))
 		}
 		msgs, err := t.admit(ctx, dated(msgs, due))
-		if err == nil && len(msgs) > 0 {
-			err = t.box.store.Schedule(ctx, t.in, msgs, due)
+		if err != nil || len(msgs) == 0 {
+			return failed("schedule", err)
 		}
-		return failed("schedule", err)
+		insert := func(notify bool) error { return t.box.store.Schedule(ctx, t.in, msgs, due, notify) }
+		if time.Until(due) > relay.MaxDueEvery {
+			return failed("schedule", insert(false))
+		}
+		return failed("schedule", t.box.hinted(insert))
 	})
 }
 

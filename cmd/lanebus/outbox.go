@@ -33,12 +33,21 @@ func (*outboxStatusCommand) Help() string {
 }
 
 type parkedJSON struct {
-	Topic  string    `json:"topic"`
-	Key    string    `json:"key"`
-	ID     string    `json:"id"`
-	Error  string    `json:"error"`
-	Since  time.Time `json:"since"`
-	Behind int64     `json:"behind"`
+	Topic    string    `json:"topic"`
+	Key      string    `json:"key"`
+	ID       string    `json:"id"`
+	Error    string    `json:"error"`
+	Since    time.Time `json:"since"`
+	Behind   int64     `json:"behind"`
+	Retrying bool      `json:"retrying,omitempty"`
+}
+
+type waitingJSON struct {
+	Topic string    `json:"topic"`
+	Key   string    `json:"key"`
+	ID    string    `json:"id"`
+	Error string    `json:"error"`
+	Since time.Time `json:"since"`
 }
 
 type troubleJSON struct {
@@ -54,6 +63,7 @@ type statusJSON struct {
 	ParkedKeys int64         `json:"parked_keys"`
 	Parked     []parkedJSON  `json:"parked"`
 	Troubles   []troubleJSON `json:"troubles"`
+	Waiting    []waitingJSON `json:"waiting,omitempty"`
 }
 
 func (*outboxStatusCommand) Run(ctx context.Context, s *session, parent *outboxCommand) error {
@@ -72,7 +82,10 @@ func (*outboxStatusCommand) Run(ctx context.Context, s *session, parent *outboxC
 		ParkedKeys: status.ParkedKeys, Parked: []parkedJSON{}, Troubles: []troubleJSON{},
 	}
 	for _, p := range status.Parked {
-		report.Parked = append(report.Parked, parkedJSON{p.Topic, p.Key, p.ID, p.Error, p.Since.UTC(), p.Behind})
+		report.Parked = append(report.Parked, parkedJSON{p.Topic, p.Key, p.ID, p.Error, p.Since.UTC(), p.Behind, p.Retrying})
+	}
+	for _, w := range status.Waiting {
+		report.Waiting = append(report.Waiting, waitingJSON{w.Topic, w.Key, w.ID, w.Error, w.Since.UTC()})
 	}
 	for _, trouble := range status.Troubles {
 		report.Troubles = append(report.Troubles, troubleJSON{trouble.Topic, trouble.Error})
@@ -103,6 +116,9 @@ func printStatus(s *session, status *outbox.Status) error {
 		t.row("PARKED SINCE", "TOPIC", "KEY", "ID", "BEHIND", "ERROR")
 	}
 	for _, p := range status.Parked {
+		if p.Retrying {
+			p.Error = "retrying: " + p.Error
+		}
 		t.row(formatTime(p.Since), p.Topic, shorten(p.Key), p.ID, p.Behind, p.Error)
 	}
 	if len(status.Troubles) > 0 {
@@ -111,6 +127,13 @@ func printStatus(s *session, status *outbox.Status) error {
 	}
 	for _, trouble := range status.Troubles {
 		t.row(trouble.Topic, trouble.Error)
+	}
+	if len(status.Waiting) > 0 {
+		t.row()
+		t.row("WAITING SINCE", "TOPIC", "KEY", "ID")
+	}
+	for _, w := range status.Waiting {
+		t.row(formatTime(w.Since), w.Topic, shorten(w.Key), w.ID)
 	}
 	return t.flush()
 }
@@ -176,7 +199,9 @@ func (c *outboxRetryCommand) Run(ctx context.Context, s *session, parent *outbox
 type outboxDropCommand struct{ parkedArgs }
 
 func (*outboxDropCommand) Help() string {
-	return `Example:
+	return `With a key or an ID, it also finds the first message of a key whose whole topic is held up.
+
+Example:
 
 	lanebus outbox drop --topic orders --key customer-7`
 }
@@ -187,9 +212,17 @@ func (c *outboxDropCommand) Run(ctx context.Context, s *session, parent *outboxC
 		return err
 	}
 	f, listedAll := c.filter(), status.ParkedKeys <= int64(len(status.Parked))
+	if f.Key != "" || f.ID != "" {
+		for _, w := range status.Waiting {
+			status.Parked = append(status.Parked, outbox.Parked{Topic: w.Topic, Key: w.Key, ID: w.ID})
+		}
+	}
 	matches := slices.DeleteFunc(status.Parked, func(p outbox.Parked) bool {
 		return f.Topic != "" && f.Topic != p.Topic || f.Key != "" && f.Key != p.Key || f.ID != "" && f.ID != p.ID
 	})
+	if len(matches) == 0 && len(status.Waiting) > 0 && (f.Key != "" || f.ID != "") {
+		listedAll = false // only the oldest waiting keys are listed
+	}
 	amount := count(len(matches), "parked message")
 	drop := func(ctx context.Context, _ outbox.Filter) (int, error) { return dropEach(ctx, box, matches) }
 	if !listedAll {

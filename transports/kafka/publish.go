@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lanebus/lanebus/internal/createonly"
 	"github.com/lanebus/lanebus/internal/keyhash"
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/letters"
@@ -114,7 +115,7 @@ func (r *router) find(ctx context.Context, m *transports.Message) (destination, 
 	if r.last != nil && r.last.Topic == m.Topic && r.last.Config == m.Config {
 		return r.to, r.err
 	}
-	spec := topicSpec{name: m.Topic, config: m.TopicConfig()}
+	spec := topicSpec{name: m.Topic, config: m.TopicConfig(), createOnly: createonly.In(ctx)}
 	if r.side != nil {
 		spec = *r.side
 	}
@@ -212,6 +213,10 @@ func (t *Transport) check(ctx context.Context, topic *outTopic) error {
 		return nil
 	}
 	_, err := t.declareTopic(ctx, topic.spec)
+	if topic.spec.createOnly && errors.Is(err, transports.ErrMismatch) {
+		t.opts.Logger.Warn("kafka: outbox messages carry a declaration that differs from their topic, and are sent all the same", "error", err)
+		err = nil
+	}
 	topic.checked.Store(err == nil)
 	return err
 }

@@ -31,6 +31,9 @@ type topicSpec struct {
 	// source is set in a subscription's side topics, for dead letters and
 	// redrives, to the topic that it reads.
 	source string
+
+	// createOnly accepts a topic that exists with other settings.
+	createOnly bool
 }
 
 func deadLetterSpec(sub transports.Subscription) topicSpec { return sideSpec(sub.DeadLetters(), sub) }

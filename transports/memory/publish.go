@@ -2,9 +2,11 @@ package memory
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/lanebus/lanebus/internal/createonly"
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/letters"
 )
@@ -25,7 +27,7 @@ func (t *Transport) Publish(ctx context.Context, msgs []transports.Message) erro
 	for i := range msgs {
 		m := &msgs[i]
 		if i == 0 || m.Topic != msgs[i-1].Topic || m.Config != msgs[i-1].Config {
-			to, err = t.broker.destination(m)
+			to, err = t.broker.destination(m, createonly.In(ctx))
 		}
 		if err != nil {
 			if failure == nil {
@@ -46,9 +48,12 @@ func (t *Transport) Publish(ctx context.Context, msgs []transports.Message) erro
 	return nil
 }
 
-func (b *broker) destination(m *transports.Message) (*topic, error) {
+func (b *broker) destination(m *transports.Message, createOnly bool) (*topic, error) {
 	config := m.TopicConfig()
 	t, err := b.ensureTopic(m.Topic, config)
+	if createOnly && errors.Is(err, transports.ErrMismatch) {
+		return b.findTopic(m.Topic)
+	}
 	if err == nil && b.queue && len(t.groups) == 0 && !config.AllowNoSubscribers {
 		return nil, fmt.Errorf("memory: %w", transports.ErrNoSubscribers)
 	}

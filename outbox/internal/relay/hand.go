@@ -2,6 +2,7 @@ package relay
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -42,11 +43,14 @@ type hand struct {
 	rows     map[int64]*store.Row
 	bytes    int
 	topics   map[string]*topic
-	answers  []*store.Row // confirmed, or refused for good
+	answers  []*store.Row // confirmed, or to be parked
 	refusals bool         // among the answers
 	until    time.Time    // no wave starts after it
 	flight   load         // of the waves under way
 	heldBack bool         // a wave waits for the answers to be deleted
+
+	blame    blame
+	retrying map[int64]scope // the parked rows among rows
 }
 
 // topic is the rows of one topic that the broker has not answered for.
@@ -71,7 +75,10 @@ func (t *topic) overdue(now time.Time) bool {
 }
 
 func newHand(c Config) *hand {
-	return &hand{Config: c, attention: make(chan struct{}, 1), rows: map[int64]*store.Row{}, topics: map[string]*topic{}}
+	return &hand{
+		Config: c, attention: make(chan struct{}, 1), rows: map[int64]*store.Row{}, topics: map[string]*topic{},
+		blame: newBlame(), retrying: map[int64]scope{},
+	}
 }
 
 func (h *hand) allowUntil(t time.Time) {
@@ -84,6 +91,13 @@ func (h *hand) hasWork() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return len(h.rows) > 0
+}
+
+// hasTopics reports whether a topic may have rows to read again, as after a failure.
+func (h *hand) hasTopics() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.topics) > 0
 }
 
 // room reports whether a read fits, and what it must leave out.
@@ -104,6 +118,8 @@ func (h *hand) room() (skipped []scope, ok bool) {
 			delete(h.topics, name) // done, or its rows are gone or another relay's
 		}
 	}
+	// An operator may free a key while its parked row is being tried.
+	skipped = slices.AppendSeq(skipped, maps.Values(h.retrying))
 	// A key's later rows must not be read until its parking is stored.
 	return skipped, !h.full() && !h.refusals
 }
@@ -173,6 +189,7 @@ func (t *topic) remove(row *store.Row) {
 
 func (h *hand) remove(row *store.Row) {
 	delete(h.rows, row.ID)
+	delete(h.retrying, row.ID)
 	h.bytes -= row.Size
 }
 
@@ -193,6 +210,7 @@ func (h *hand) dropQueued() {
 	for _, t := range h.topics {
 		h.drop(t, t.queue.Clear())
 	}
+	clear(h.blame.suspects) // their rows may be gone, or another relay's
 }
 
 // halt is a topic whose rows from firstID on must be read again.

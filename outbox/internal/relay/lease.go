@@ -56,4 +56,6 @@ func (r *relay) renew(ctx context.Context) error {
 func (r *relay) forget() {
 	r.hand.dropQueued()
 	r.rescan()
+	r.awaitWriters()
+	r.readAt, r.releaseAt = time.Time{}, time.Time{}
 }

@@ -14,7 +14,7 @@ type listener struct{ listening atomic.Bool }
 
 func (l *listener) run(ctx context.Context, source database.Listener, c Config) {
 	for failures := 1; ; failures++ {
-		err := source.Listen(ctx, c.Store.Name(), func() {
+		err := source.ListenFor(ctx, c.Store.Name(), c.Store.Payload(), func() {
 			l.listening.Store(true)
 			Signal(c.Wake)
 		})

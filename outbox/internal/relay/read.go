@@ -21,6 +21,7 @@ const (
 
 func (r *relay) rescan() {
 	r.floors, r.rescanAt = floors{}, time.Now().Add(rescanEvery)
+	r.retries.expect()
 }
 
 // read takes pending rows in hand. more says that it stopped short of the last.

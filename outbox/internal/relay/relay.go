@@ -20,25 +20,8 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-// HintEvery is how often one process's writers need to wake the relays. A woken
-// relay keeps looking for longer than this, so the writers between go without.
-const HintEvery = 100 * time.Millisecond
-
-const (
-	alertFor  = HintEvery + 50*time.Millisecond
-	alertPoll = 4 * time.Millisecond
-
-	// Under a steady load, each row found adds to the wait before the next read,
-	// so that statements carry many rows and leave the database to the writers.
-	gatherPerRow = 500 * time.Microsecond
-	maxGather    = 20 * time.Millisecond
-
-	listeningPoll = 100 * time.Millisecond
-	deafPoll      = 20 * time.Millisecond
-
-	// stopTimeout bounds each half of a stop: waiting for the broker, and telling the database.
-	stopTimeout = 5 * time.Second
-)
+// stopTimeout bounds each half of a stop: waiting for the broker, and telling the database.
+const stopTimeout = 5 * time.Second
 
 // Config is what a relay needs.
 type Config struct {
@@ -76,10 +59,16 @@ type relay struct {
 	rescanAt  time.Time
 	readLimit int
 
-	finishAt   time.Time
-	releaseAt  time.Time
-	alertUntil time.Time
-	failure    error // of the last turn
+	readAt      time.Time // zero asks for a read in this turn
+	alertUntil  time.Time
+	writersOpen bool // a commit may come that wakes nobody
+
+	releaseAt time.Time
+	dueSoon   bool // releaseAt is a row's due time
+
+	retries  retries
+	finishAt time.Time
+	failure  error // of the last turn
 }
 
 // Run relays until ctx ends, and then returns nil. It rides out every fault but
@@ -162,7 +151,10 @@ func (r *relay) turn(work context.Context) (found int, more bool, err error) {
 	if err != nil {
 		return 0, false, err
 	}
-	found, more, err = r.read(ctx)
+	if err := r.retryParked(ctx, work); err != nil {
+		return 0, false, err
+	}
+	found, more, err = r.readIfDue(ctx)
 	return found, more || moreDue, err
 }
 
@@ -175,36 +167,6 @@ func (r *relay) noteFailure(err error) {
 		r.renewAt = time.Time{}
 	}
 	r.failure = err
-}
-
-// rest waits until there may be something to do.
-func (r *relay) rest(ctx context.Context, found int) {
-	now, wake := time.Now(), r.Wake
-	wait := r.PollInterval
-	if wait == 0 {
-		wait = deafPoll
-		if r.listener.listening.Load() {
-			wait = listeningPoll
-		}
-	}
-	switch {
-	case found > 0:
-		r.alertUntil = now.Add(alertFor)
-		wait, wake = min(alertPoll+time.Duration(found)*gatherPerRow, maxGather), nil
-	case now.Before(r.alertUntil):
-		wait = min(wait, alertPoll)
-	case r.hand.hasWork():
-		wait = min(wait, deafPoll)
-	}
-	timer := time.NewTimer(min(wait, r.renewAt.Sub(now), r.releaseAt.Sub(now)))
-	defer timer.Stop()
-	select {
-	case <-wake:
-		r.alertUntil = time.Now().Add(alertFor)
-	case <-r.hand.attention:
-	case <-timer.C:
-	case <-ctx.Done():
-	}
 }
 
 // settleHalted deals with the topics whose last wave failed or is overdue.
@@ -232,36 +194,8 @@ func (r *relay) finish(ctx context.Context, force bool) error {
 	}
 	r.finishAt = time.Now().Add(finishEvery)
 	r.hand.finished(len(rows))
-	for _, row := range rows {
-		if row.Err != nil {
-			r.Logger.Error("outbox: a message is refused for good, and its key is parked",
-				"topic", row.Message.Topic, "id", row.Message.ID, "error", store.ErrorText(row.Err))
-		}
-	}
+	r.noteParking(rows)
 	return nil
-}
-
-// dueEvery is how often a relay looks for newly scheduled rows.
-const dueEvery = 250 * time.Millisecond
-
-// releaseDue makes the scheduled rows that are due pending.
-func (r *relay) releaseDue(ctx context.Context) (more bool, err error) {
-	if time.Now().Before(r.releaseAt) {
-		return false, nil
-	}
-	wait, err := r.Store.UntilDue(ctx, dueEvery)
-	if err != nil {
-		return false, err
-	}
-	if wait <= 0 {
-		released, err := r.Store.Release(ctx, r.BatchSize)
-		if err != nil || released == r.BatchSize {
-			return true, err
-		}
-		wait = deafPoll
-	}
-	r.releaseAt = time.Now().Add(wait)
-	return false, nil
 }
 
 // leave records the last answers and frees the slots.

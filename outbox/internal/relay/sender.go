@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lanebus/lanebus/internal/backoff"
+	"github.com/lanebus/lanebus/internal/createonly"
 	"github.com/lanebus/lanebus/outbox/internal/store"
 	"github.com/lanebus/lanebus/transports"
 )
@@ -25,7 +27,8 @@ func (h *hand) startSenders(ctx context.Context) {
 		t.sending = true
 		h.senders.Go(func() {
 			for wave := h.nextWave(t); len(wave) > 0; wave = h.nextWave(t) {
-				h.record(t, wave, h.publish(ctx, wave))
+				sent, results := h.publishEach(ctx, h.split(wave))
+				h.record(t, sent, results)
 			}
 		})
 	}
@@ -54,6 +57,22 @@ func (h *hand) nextWave(t *topic) []*store.Row {
 	return wave
 }
 
+func (h *hand) split(wave []*store.Row) [][]*store.Row {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.blame.split(wave)
+}
+
+// publishEach publishes the groups in turn, and returns their rows with the result of each.
+func (h *hand) publishEach(ctx context.Context, groups [][]*store.Row) (rows []*store.Row, results []transports.Result) {
+	ctx, cancel := context.WithTimeout(createonly.With(ctx), publishTimeout)
+	defer cancel()
+	for _, group := range groups {
+		rows, results = append(rows, group...), append(results, h.publish(ctx, group)...)
+	}
+	return rows, results
+}
+
 func (h *hand) publish(ctx context.Context, wave []*store.Row) []transports.Result {
 	msgs := make([]transports.Message, len(wave))
 	for i, row := range wave {
@@ -62,17 +81,22 @@ func (h *hand) publish(ctx context.Context, wave []*store.Row) []transports.Resu
 		}
 		msgs[i] = row.Message
 	}
-	ctx, cancel := context.WithTimeout(ctx, publishTimeout)
-	defer cancel()
 	return transports.Results(len(msgs), h.Publish(ctx, msgs...))
 }
 
-// record files the broker's answers. Any failure halts the topic.
+// record files the broker's answers. Any failure halts the topic until its rows
+// are read again, and only that of a whole wave makes it pause.
 func (h *hand) record(t *topic, wave []*store.Row, results []transports.Result) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	t.waveStart = time.Time{}
 	h.flight.add(wave, -1)
+	stored := slices.ContainsFunc(results, func(r transports.Result) bool { return r.Fate == transports.Stored })
+	if stored {
+		h.blame.successes[t.name]++
+	}
+	// An invalid message can get its whole batch refused, which is no fault of the rest.
+	spoilt := slices.ContainsFunc(results, func(r transports.Result) bool { return errors.Is(r.Err, transports.ErrInvalid) })
 	var cause error
 	refusals := false
 	for i, row := range wave {
@@ -80,6 +104,8 @@ func (h *hand) record(t *topic, wave []*store.Row, results []transports.Result) 
 		case result.Fate == transports.Stored:
 		case errors.Is(result.Err, transports.ErrInvalid):
 			row.Err, refusals = result.Err, true
+		case !spoilt && h.blame.failed(row, result.Err, stored):
+			row.Err, row.Retrying, refusals = result.Err, true, true
 		default:
 			t.failed = append(t.failed, row)
 			if cause == nil {
@@ -88,6 +114,7 @@ func (h *hand) record(t *topic, wave []*store.Row, results []transports.Result) 
 			continue
 		}
 		t.remove(row)
+		delete(h.blame.suspects, row.ID)
 		h.answers = append(h.answers, row)
 	}
 	t.halted = refusals || cause != nil
@@ -97,7 +124,7 @@ func (h *hand) record(t *topic, wave []*store.Row, results []transports.Result) 
 	}
 	switch {
 	case refusals: // the other failures may be its doing, so they cost no pause
-	case cause != nil:
+	case cause != nil && !stored:
 		if t.err == nil {
 			h.Logger.Warn("outbox: a topic's messages wait, and the relay keeps trying", "topic", t.name, "error", store.ErrorText(cause))
 		}

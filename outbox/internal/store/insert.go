@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"time"
 
 	"github.com/lanebus/lanebus/internal/database"
@@ -32,10 +33,9 @@ func (t Tables) insertStatements() map[insertKind]string {
 		{scheduled: true}:              t.sql(scheduled + "VALUES (" + one + ", $10)"),
 		{scheduled: true, batch: true}: t.sql(scheduled + "SELECT " + fields + ", CAST($3 AS bigint) FROM " + list),
 	}
-	for _, batch := range [...]bool{false, true} {
-		plain := statements[insertKind{batch: batch}]
-		statements[insertKind{batch: batch, notify: true}] = t.dialect.Pick(
-			"WITH inserted AS ("+plain+t.sql(") SELECT pg_notify('{name}', '')"), plain)
+	for kind, plain := range maps.Clone(statements) {
+		kind.notify = true
+		statements[kind] = t.dialect.Pick("WITH inserted AS ("+plain+t.sql(") SELECT pg_notify('{name}', '"+t.Payload()+"')"), plain)
 	}
 	return statements
 }
@@ -48,9 +48,9 @@ func (s *Store) Insert(ctx context.Context, q database.Querier, msgs []transport
 }
 
 // Schedule adds rows that become pending at due, in one statement.
-func (s *Store) Schedule(ctx context.Context, q database.Querier, msgs []transports.Message, due time.Time) error {
+func (s *Store) Schedule(ctx context.Context, q database.Querier, msgs []transports.Message, due time.Time, notify bool) error {
 	notEarly := due.Add(time.Microsecond - 1).UnixMicro()
-	_, err := q.Exec(ctx, s.inserts[insertKind{batch: len(msgs) > 1, scheduled: true}], append(insertArgs(msgs), notEarly)...)
+	_, err := q.Exec(ctx, s.inserts[insertKind{batch: len(msgs) > 1, scheduled: true, notify: notify}], append(insertArgs(msgs), notEarly)...)
 	return err
 }
 

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/lanebus/lanebus/internal/database"
@@ -34,6 +35,7 @@ type Parked struct {
 	Lane                  int64
 	Topic, Key, ID, Error string
 	Since                 time.Time
+	Retrying              bool
 }
 
 // Parked returns up to limit parked rows, oldest first, and how many there are.
@@ -45,6 +47,7 @@ func (s *Store) Parked(ctx context.Context, limit int) (parked []Parked, total i
 			var since int64
 			err := row.Scan(&p.Lane, &p.Topic, &key, &p.ID, &p.Error, &since, &total)
 			p.Key, p.Since = string(key), time.UnixMicro(since)
+			p.Error, p.Retrying = strings.CutPrefix(p.Error, retryingPrefix)
 			parked = append(parked, p)
 			return err
 		}, s.sql(`SELECT p.lane, o.topic, o.key, o.message_id, p.error, p.parked_at, (SELECT count(*) FROM {parked})
@@ -110,7 +113,7 @@ func (s *Store) Remove(ctx context.Context, m Match) (int, error) {
 		if err := s.lock(ctx, q); err != nil {
 			return err
 		}
-		if _, err := q.Exec(ctx, s.sql("DELETE FROM {parked} AS p WHERE NOT EXISTS (SELECT 1 FROM {pending} AS o WHERE o.id = p.id)")); err != nil {
+		if _, err := q.Exec(ctx, s.sql(deleteOrphans)); err != nil {
 			return err
 		}
 		return s.newEpoch(ctx, q)

@@ -19,8 +19,12 @@ type Row struct {
 	Message            transports.Message
 	Size               int
 
-	// Err says why the row can never be published.
-	Err error
+	// Err says why the row's key must be parked, and Retrying that the cause may pass.
+	Err      error
+	Retrying bool
+
+	// Parked says that the row was read although its key is parked.
+	Parked bool
 }
 
 // Scan says which rows to read. Those of parked keys are always left out.
@@ -51,8 +55,6 @@ type Batch struct {
 	// Open holds the XIDs of transactions that were still open after the rows were read.
 	Open []int64
 }
-
-var errEnough = errors.New("enough bytes")
 
 // Read returns pending rows in the order of their IDs.
 func (s *Store) Read(ctx context.Context, scan Scan) (Batch, error) {
@@ -87,6 +89,18 @@ func (s *Store) scan(ctx context.Context, q database.Querier, scan Scan) (rows [
 	notIn := func(column, param string) string {
 		return d.Pick(column+" NOT IN (SELECT unnest("+param+"::text::bigint[]))", "NOT "+d.InInts(column, param))
 	}
+	return readRows(ctx, q, scan.MaxRows, scan.MaxBytes, s.sql(`SELECT id, stored_at, `+messageColumns+` FROM {pending} AS o
+		WHERE id >= $1 AND id < $2 AND `+inSlots("$3")+`
+			AND NOT `+d.InTexts("topic", "$4")+` AND `+notIn("lane", "$5")+` AND `+notIn("id", "$6")+`
+			AND `+notParked+`
+		ORDER BY id LIMIT $7`),
+		scan.From, scan.To, int64(scan.Slots), d.Texts(scan.SkipTopics), d.Ints(scan.SkipLanes), d.Ints(scan.SkipIDs), int64(scan.MaxRows))
+}
+
+var errEnough = errors.New("enough bytes")
+
+// readRows runs a query for whole rows, which has maxRows as its limit. full says that it reached either limit.
+func readRows(ctx context.Context, q database.Querier, maxRows, maxBytes int, statement string, args ...any) (rows []*Row, full bool, err error) {
 	known, bytes := configs{}, 0
 	err = q.Query(ctx, func(from database.Row) error {
 		row, err := scanRow(from, known)
@@ -94,20 +108,15 @@ func (s *Store) scan(ctx context.Context, q database.Querier, scan Scan) (rows [
 			return err
 		}
 		rows = append(rows, row)
-		if bytes += row.Size; bytes >= scan.MaxBytes {
+		if bytes += row.Size; bytes >= maxBytes {
 			return errEnough
 		}
 		return nil
-	}, s.sql(`SELECT id, stored_at, `+messageColumns+` FROM {pending} AS o
-		WHERE id >= $1 AND id < $2 AND (CAST($3 AS bigint) >> CAST(lane & 63 AS integer)) & 1 = 1
-			AND NOT `+d.InTexts("topic", "$4")+` AND `+notIn("lane", "$5")+` AND `+notIn("id", "$6")+`
-			AND (SELECT 1 FROM {parked} AS p WHERE p.lane = o.lane) IS NULL
-		ORDER BY id LIMIT $7`),
-		scan.From, scan.To, int64(scan.Slots), d.Texts(scan.SkipTopics), d.Ints(scan.SkipLanes), d.Ints(scan.SkipIDs), int64(scan.MaxRows))
+	}, statement, args...)
 	if errors.Is(err, errEnough) {
 		return rows, true, nil
 	}
-	return rows, len(rows) == scan.MaxRows, err
+	return rows, len(rows) == maxRows, err
 }
 
 func scanRow(from database.Row, known configs) (*Row, error) {
@@ -132,42 +141,29 @@ func scanRow(from database.Row, known configs) (*Row, error) {
 	return &row, nil
 }
 
-// Finish deletes the rows that the broker confirmed, and parks the keys of
-// those that have an Err.
+// Finish deletes the rows that the broker confirmed, which frees a parked key,
+// and parks the keys of those that have an Err.
 func (s *Store) Finish(ctx context.Context, rows []*Row) error {
 	var (
 		confirmed []int64
 		newest    int64
-		refused   []*Row
+		parking   []*Row
 	)
 	for _, row := range rows {
-		if row.Err != nil {
-			refused = append(refused, row)
-			continue
+		if row.Err != nil || row.Parked {
+			parking = append(parking, row)
 		}
-		confirmed, newest = append(confirmed, row.ID), max(newest, row.StoredAt)
+		if row.Err == nil {
+			confirmed, newest = append(confirmed, row.ID), max(newest, row.StoredAt)
+		}
 	}
 	return s.write(ctx, func(q database.Querier) error {
 		// After a failover to a standby that lagged, an ID can belong to a newer row.
 		_, err := q.Exec(ctx, s.sql("DELETE FROM {pending} WHERE "+s.dialect.InInts("id", "$1")+" AND stored_at <= $2"),
 			s.dialect.Ints(confirmed), newest)
-		if err != nil || len(refused) == 0 {
+		if err != nil || len(parking) == 0 {
 			return err
 		}
-		return s.park(ctx, q, refused)
+		return s.recordParking(ctx, q, parking)
 	})
-}
-
-func (s *Store) park(ctx context.Context, q database.Querier, rows []*Row) error {
-	if err := s.lock(ctx, q); err != nil {
-		return err
-	}
-	statement := s.sql(`INSERT INTO {parked} (lane, id, parked_at, error)
-		SELECT lane, id, {now}, CAST($3 AS text) FROM {pending} WHERE id = $1 AND lane = $2 ON CONFLICT DO NOTHING`)
-	for _, row := range rows {
-		if _, err := q.Exec(ctx, statement, row.ID, row.Lane, ErrorText(row.Err)); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -17,6 +17,11 @@ type Slots int64
 // SlotOf returns the set that holds only the slot of lane.
 func SlotOf(lane int64) Slots { return 1 << (lane & (slotCount - 1)) }
 
+// inSlots is the condition that a row's lane is in the [Slots] in param.
+func inSlots(param string) string {
+	return "(CAST(" + param + " AS bigint) >> CAST(lane & 63 AS integer)) & 1 = 1"
+}
+
 // fairShare returns the slots of the relay at place, among n.
 func fairShare(place, n int) (slots Slots) {
 	for slot := place; slot < slotCount; slot += n {

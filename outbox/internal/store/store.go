@@ -4,7 +4,9 @@ package store
 import (
 	"cmp"
 	"context"
+	"encoding/hex"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"strings"
 	"time"
@@ -24,6 +26,16 @@ type Tables struct {
 // NewTables checks the name of the main table. Empty means the default.
 func NewTables(d database.Dialect, name string) (Tables, error) {
 	t, err := database.ParseTable(d, cmp.Or(name, defaultTable))
+	return tablesOf(d, t), err
+}
+
+// Settle returns the tables with their schema fixed; see [database.Settle].
+func (t Tables) Settle(ctx context.Context, db database.DB, log *slog.Logger) (Tables, error) {
+	settled, err := database.Settle(ctx, db, t.pending, log)
+	return tablesOf(t.dialect, settled), err
+}
+
+func tablesOf(d database.Dialect, t database.Table) Tables {
 	return Tables{dialect: d, pending: t, names: strings.NewReplacer(
 		"{pending}", t.String(),
 		"{scheduled}", t.With("_scheduled").String(),
@@ -36,7 +48,7 @@ func NewTables(d database.Dialect, name string) (Tables, error) {
 		"{bytes}", d.Pick("bytea", "blob"),
 		// SQLite would otherwise reuse the ID of a deleted row.
 		"{serial}", d.Pick("bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "integer PRIMARY KEY AUTOINCREMENT"),
-	)}, err
+	)}
 }
 
 // sql fills in the names in braces.
@@ -44,6 +56,11 @@ func (t Tables) sql(statement string) string { return t.names.Replace(statement)
 
 // Name is the main table's, which is also the channel of its notifications.
 func (t Tables) Name() string { return t.pending.Name() }
+
+// Payload tells this outbox's notifications from those of one with the same name
+// in another schema. The channel cannot, because older processes use it too; their
+// payload is empty.
+func (t Tables) Payload() string { return hex.EncodeToString([]byte(t.pending.Schema())) }
 
 // messageColumns are what a pending row and a scheduled one have in common.
 const messageColumns = "lane, topic, message_id, config, time_ns, tombstone, key, headers, body"

@@ -50,6 +50,16 @@ func (s *Store) Writers(ctx context.Context) (writers []Writer, err error) {
 	return writers, err
 }
 
+// HasWriters reports whether a transaction that has inserted rows may still be
+// open. On SQLite it waits for that transaction, by taking the write lock.
+func (s *Store) HasWriters(ctx context.Context) (bool, error) {
+	if s.dialect == database.SQLite {
+		return false, s.write(ctx, func(database.Querier) error { return nil })
+	}
+	writers, err := s.Writers(ctx)
+	return len(writers) > 0, err
+}
+
 // openXIDs lists transactions that no statement so far has seen committed. Locks
 // cannot tell that, because they are released a moment after the commit.
 func openXIDs(ctx context.Context, q database.Querier) ([]int64, error) {

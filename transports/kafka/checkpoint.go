@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"fmt"
+	"math"
 	"math/bits"
 	"slices"
 	"strconv"
@@ -13,12 +14,13 @@ import (
 )
 
 const (
-	// maxMetadataBytes is the default of the broker's offset.metadata.max.bytes.
-	maxMetadataBytes = 4096
+	// defaultMetadataBytes is the default of the broker's offset.metadata.max.bytes,
+	// and maxMetadataBytes the longest string that a commit can carry.
+	defaultMetadataBytes = 4096
+	maxMetadataBytes     = 1<<15 - 1
 
-	// maxUnfinished offsets always fit maxMetadataBytes, provided that they lie
-	// within two billion of each other.
-	maxUnfinished = 1024
+	// headBytes is the most that the metadata has before its gaps.
+	headBytes = 68
 
 	checkpointVersion = "lanebus1"
 )
@@ -32,7 +34,8 @@ const (
 //	lanebus1:<topic tag>:<that offset>:<high>:<count>:<k>:<gaps>
 //
 // The gaps between the count unfinished offsets are Rice-coded with parameter k,
-// in unpadded URL-safe base64.
+// in unpadded URL-safe base64. The first release takes a count above 1,024 for
+// foreign metadata, and so repeats what was finished above the offset.
 type checkpoint struct {
 	high       int64
 	unfinished []int64
@@ -59,6 +62,34 @@ func (c checkpoint) from(offset int64) checkpoint {
 	return checkpoint{max(c.high, offset), c.unfinished[i:]}
 }
 
+// below drops what lies at or above an offset.
+func (c checkpoint) below(offset int64) checkpoint {
+	i, _ := slices.BinarySearch(c.unfinished, offset)
+	return checkpoint{min(c.high, offset), c.unfinished[:i]}
+}
+
+// trimmed says the same in as few offsets as the first release reads, if it can:
+// those that lead up to high need no listing.
+func (c checkpoint) trimmed() checkpoint {
+	for n := len(c.unfinished); n > minWindow && c.unfinished[n-1] == c.high-1; n-- {
+		c = checkpoint{c.high - 1, c.unfinished[:n-1]}
+	}
+	return c
+}
+
+// recordable reports whether count offsets, the last span above the first, fit limit
+// bytes of metadata. If so, then so does any subset: under one parameter k, an offset
+// costs k+1 bits, and each 2^k offsets that are passed over cost at most one.
+func recordable(count int, span int64, limit int) bool {
+	gaps, room := int64(count-1), int64((limit-headBytes)*6/8*8)
+	for k := range int64(63) {
+		if gaps*(k+1)+max(span-gaps, 0)>>k <= room {
+			return true
+		}
+	}
+	return false
+}
+
 // waiting counts the offsets below end that are not finished.
 func (c checkpoint) waiting(end int64) int64 {
 	below, _ := slices.BinarySearch(c.unfinished, end)
@@ -82,14 +113,25 @@ func (c checkpoint) commit(tag string, limit int) commit {
 		metadata := fmt.Sprintf("%s:%s:%d:%d:%d:%d:%s", checkpointVersion, tag, c.floor(), c.high, len(c.unfinished), k,
 			base64.RawURLEncoding.EncodeToString(gaps))
 		switch {
-		case len(metadata) <= limit && len(c.unfinished) <= maxUnfinished:
-			return commit{c.floor(), metadata}
+		case len(metadata) <= limit:
+			return commit{offset: c.floor(), metadata: metadata}
 		case len(c.unfinished) == 0:
 			return commit{offset: c.high}
 		}
 		keep := len(c.unfinished) * 3 / 4
 		c = checkpoint{c.unfinished[keep], c.unfinished[:keep]}
 	}
+}
+
+// position is how far the commit's owner had read. Only an epoch that came with our
+// own metadata counts: sarama commits the one that it found at its start for ever,
+// which after any election would look like a log cut short.
+func (c commit) position(point checkpoint) position {
+	fields := strings.SplitN(c.metadata, ":", 4)
+	if len(fields) < 4 || fields[0] != checkpointVersion || fields[2] != strconv.FormatInt(c.offset, 10) {
+		return position{point.high, noEpoch}
+	}
+	return position{point.high, c.epoch}
 }
 
 // checkpoint reads a commit. Metadata that is foreign, damaged, or written for
@@ -110,7 +152,7 @@ func (c commit) checkpoint(tag string) (_ checkpoint, stale bool) {
 	}
 	floor, high, count, k := numbers[0], numbers[1], numbers[2], numbers[3]
 	gaps, err := base64.RawURLEncoding.DecodeString(fields[6])
-	if err != nil || floor != c.offset || count > maxUnfinished || k > 62 {
+	if err != nil || floor != c.offset || count > int64(len(gaps))*8+1 || k > 62 {
 		return plain, false
 	}
 	if tag != "" && fields[1] != "" && fields[1] != tag {
@@ -122,14 +164,29 @@ func (c commit) checkpoint(tag string) (_ checkpoint, stale bool) {
 	return plain, false
 }
 
-// riceEncode writes each gap as its high bits in unary and its k low bits. With
-// k taken from the mean gap, that is under k+3 bits a gap however they are spread.
+// riceParameter returns the k that makes the shortest code.
+func riceParameter(offsets []int64) (best int) {
+	mean := (offsets[len(offsets)-1] - offsets[0]) / int64(len(offsets)-1)
+	least := int64(math.MaxInt64)
+	for k := min(bits.Len64(uint64(mean)), 62); k >= 0; k-- {
+		size := int64(len(offsets)-1) * int64(k+1)
+		for i, offset := range offsets[1:] {
+			size += (offset - offsets[i] - 1) >> k
+		}
+		if size > least { // it only grows from here
+			break
+		}
+		best, least = k, size
+	}
+	return best
+}
+
+// riceEncode writes each gap as its high bits in unary and its k low bits.
 func riceEncode(offsets []int64) (k int, code []byte) {
 	if len(offsets) < 2 {
 		return 0, nil
 	}
-	mean := (offsets[len(offsets)-1] - offsets[0]) / int64(len(offsets)-1)
-	k = bits.Len64(uint64(mean)) - 1
+	k = riceParameter(offsets)
 	written := 0
 	write := func(bit int64) {
 		if written%8 == 0 {

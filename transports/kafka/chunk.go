@@ -6,36 +6,39 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-// chunkDeliveries is small beside a fetch, so that handlers start on a response
-// while the rest is decoded, and the next fetch starts before they run out.
-const chunkDeliveries = 256
+// A chunk is small beside a fetch, because it is all that a partition holds decoded
+// outside its window.
+const (
+	chunkDeliveries = 256
+	chunkBytes      = 256 << 10
+)
 
-// chunk is a stretch of one partition.
+// chunk is a stretch of one partition, or the news of a gap before next.
 type chunk struct {
 	deliveries []transports.Delivery
 	next       int64 // where the following chunk starts
-	size       int
-
-	// gap says that the offsets from gapFrom to next are gone. If next is not
-	// above gapFrom, the partition has started over.
-	gap     bool
-	gapFrom int64
+	epoch      int32 // of the position that its feed had read to
+	gap        *gap
 
 	pooled *chunkSpace
 }
+
+// gap says that the offsets between from and to are gone. Either the log now starts
+// at to, or it was cut short there, and holds other records from there on.
+type gap struct{ from, to int64 }
+
+func (g gap) isCut() bool { return g.to <= g.from }
 
 type chunkSpace [chunkDeliveries]transports.Delivery
 
 var chunkSpaces = sync.Pool{New: func() any { return new(chunkSpace) }}
 
-// newChunk has room for the expected deliveries. Only a full one is pooled,
-// since a trickle of small ones would hold far more than their size says.
-func newChunk(expected int) chunk {
-	if expected < chunkDeliveries {
-		return chunk{deliveries: make([]transports.Delivery, 0, max(expected, 1))}
+func (c *chunk) add(d transports.Delivery) {
+	if c.pooled == nil {
+		c.pooled = chunkSpaces.Get().(*chunkSpace)
+		c.deliveries = c.pooled[:0]
 	}
-	space := chunkSpaces.Get().(*chunkSpace)
-	return chunk{deliveries: space[:0], pooled: space}
+	c.deliveries = append(c.deliveries, d)
 }
 
 // recycle is for a chunk whose deliveries have all been passed on and cleared.
@@ -43,4 +46,5 @@ func (c *chunk) recycle() {
 	if c.pooled != nil {
 		chunkSpaces.Put(c.pooled)
 	}
+	*c = chunk{}
 }

@@ -3,7 +3,9 @@ package kafka
 import (
 	"context"
 	"slices"
+	"sort"
 	"sync"
+	"time"
 
 	"github.com/lanebus/lanebus/transports"
 )
@@ -11,32 +13,52 @@ import (
 // claim is one ownership of one partition. It moves deliveries from its feed to
 // its window, and knows what may be committed.
 type claim struct {
-	at     topicPartition
-	number int // as the bus knows the partition
-	tag    string
-	member transports.Member
-	feed   *feed
+	at       topicPartition
+	number   int // as the bus knows the partition
+	tag      string
+	member   transports.Member
+	feed     *feed
+	capacity int // of the window
+	metadata *metadataLimit
 
 	revoke  func()
 	revoked chan struct{}
 
-	recorded commit // the last that the broker accepted; the committer's alone
+	// These are the committer's alone.
+	recorded   commit // the last that the broker accepted
+	recordedAt time.Time
 
 	mu       sync.Mutex
 	window   transports.Window
+	outdated []outdatedWindow
 	ahead    checkpoint // the state of what has not been offered, which an earlier owner may have begun
+	epoch    int32      // under which the log held everything below ahead.high
 	progress transports.Progress
 	drained  bool
+
+	// No more than held messages are unfinished in the windows, and none below lowest.
+	held   int
+	lowest int64
 }
 
-func newClaim(at topicPartition, sub transports.Subscription, member transports.Member, start checkpoint) *claim {
-	c := &claim{at: at, number: int(at.partition), member: member, ahead: start, revoked: make(chan struct{})}
+// outdatedWindow holds messages from before the log was cut short. They are still
+// handled, since it may have the only copy, but from cut on their offsets are others'.
+type outdatedWindow struct {
+	transports.Window
+	cut int64
+}
+
+func newClaim(at topicPartition, sub transports.Subscription, member transports.Member, metadata *metadataLimit, start checkpoint, epoch int32) *claim {
+	c := &claim{
+		at: at, number: int(at.partition), member: member, capacity: sub.Window, metadata: metadata,
+		ahead: start, epoch: epoch, revoked: make(chan struct{}),
+	}
 	if at.topic != sub.Topic {
 		c.number = sideChannel(at.partition)
 	}
 	c.revoke = sync.OnceFunc(func() { close(c.revoked) })
-	c.feed = &feed{cursor: cursor{at: at, offset: start.floor()}, topic: sub.Topic, ready: make(chan struct{}, 1)}
-	c.window = member.Own(c.number, maxUnfinished)
+	c.feed = &feed{cursor: cursor{at: at, offset: start.floor()}, read: position{start.high, epoch}, topic: sub.Topic, ready: make(chan struct{}, 1)}
+	c.window = member.Own(c.number, 0)
 	return c
 }
 
@@ -47,39 +69,63 @@ func sideChannel(partition int32) int { return -1 - int(partition) }
 func (c *claim) run(ctx context.Context, from *fetcher) {
 	c.pump(ctx, from)
 	from.remove(c.feed)
-	if ctx.Err() == nil {
+	c.mu.Lock()
+	windows := []transports.Window{c.window}
+	for _, w := range c.outdated {
+		windows = append(windows, w)
+	}
+	c.mu.Unlock()
+	if ctx.Err() == nil && drain(ctx, windows) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.drained = true
+		return
+	}
+	for _, w := range windows {
+		w.Lose()
+	}
+}
+
+func drain(ctx context.Context, windows []transports.Window) bool {
+	var drains []<-chan struct{}
+	for _, w := range windows {
+		drains = append(drains, w.Revoke())
+	}
+	for _, drained := range drains {
 		select {
-		case <-c.window.Revoke():
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			c.drained = true
-			return
+		case <-drained:
 		case <-ctx.Done():
+			return false
 		}
 	}
-	c.window.Lose()
+	return true
 }
 
 func (c *claim) pump(ctx context.Context, from *fetcher) {
 	var current chunk
 	for ctx.Err() == nil && !c.isRevoked() {
-		wake := c.window.Changed()
-		if len(current.deliveries) == 0 {
+		var changed <-chan struct{}
+		if len(current.deliveries) > 0 {
+			changed = c.window.Changed()
+		} else {
+			current.recycle()
 			var more bool
-			if current, more = from.next(c.feed, current); more {
+			if current, more = from.next(c.feed); more {
 				c.admit(&current)
 				c.offer(&current)
 				continue
 			}
-			wake = c.feed.ready
 		}
 		select {
-		case <-wake:
-			if len(current.deliveries) > 0 {
-				c.offer(&current)
-			}
+		case <-changed:
+		case <-c.feed.ready:
 		case <-c.revoked:
+			return
 		case <-ctx.Done():
+			return
+		}
+		if len(current.deliveries) > 0 {
+			c.offer(&current)
 		}
 	}
 }
@@ -97,23 +143,47 @@ func (c *claim) isRevoked() bool {
 func (c *claim) admit(ch *chunk) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.epoch = ch.epoch
 	switch {
-	case ch.gap && ch.next <= ch.gapFrom:
-		c.member.Gap(c.number, ch.gapFrom, ch.next)
-		c.window.Lose() // positions in a window only rise
-		c.window, c.ahead = c.member.Own(c.number, maxUnfinished), checkpoint{high: ch.next}
-	case ch.gap && c.ahead.waiting(ch.next) > 0:
-		c.member.Gap(c.number, c.ahead.floor(), ch.next)
+	case ch.gap != nil && ch.gap.isCut():
+		c.member.Gap(c.number, ch.gap.from, ch.gap.to)
+		c.cutAt(ch.gap.to)
+	case ch.gap != nil && c.ahead.waiting(ch.gap.to) > 0:
+		c.member.Gap(c.number, c.ahead.floor(), ch.gap.to)
 	case len(ch.deliveries) > 0 && ch.deliveries[0].Position < c.ahead.high:
 		ch.deliveries = slices.DeleteFunc(ch.deliveries, func(d transports.Delivery) bool { return c.ahead.finished(d.Position) })
 	}
+}
+
+// cutAt makes the offsets from cut on stand for new records.
+func (c *claim) cutAt(cut int64) {
+	c.ahead = c.ahead.below(cut)
+	if c.window.Progress(&c.progress); c.progress.Next > cut { // positions in a window only rise
+		c.outdated = append(c.outdated, outdatedWindow{c.window, cut})
+		c.window = c.member.Own(c.number, 0)
+	}
+	for i := range c.outdated {
+		c.outdated[i].cut = min(c.outdated[i].cut, cut)
+	}
+	c.unfinished()
 }
 
 func (c *claim) offer(ch *chunk) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(ch.deliveries) > 0 {
-		taken := c.window.Offer(ch.deliveries)
+		room := c.room(ch.deliveries)
+		if room < len(ch.deliveries) {
+			c.unfinished()
+			room = c.room(ch.deliveries)
+		}
+		if c.held == 0 {
+			c.lowest = ch.deliveries[0].Position
+		}
+		taken := c.window.Offer(ch.deliveries[:room])
+		if c.held += taken; taken == room && room < len(ch.deliveries) && c.held < c.capacity {
+			c.metadata.heldBack.Store(&holdUp{c.at, c.held})
+		}
 		clear(ch.deliveries[:taken])
 		ch.deliveries = ch.deliveries[taken:]
 	}
@@ -125,10 +195,49 @@ func (c *claim) offer(ch *chunk) {
 	}
 }
 
-// checkpoint returns what may be committed now, and whether that is final.
-func (c *claim) checkpoint() (checkpoint, bool) {
+// room returns how many of the deliveries the checkpoint can take on, whichever
+// of its messages finish later.
+func (c *claim) room(deliveries []transports.Delivery) int {
+	// What an earlier owner left unfinished is in the checkpoint already.
+	inherited := sort.Search(len(deliveries), func(i int) bool { return deliveries[i].Position >= c.ahead.high })
+	lowest, limit := deliveries[0].Position, c.metadata.bytes()
+	if c.held > 0 {
+		lowest = c.lowest
+	}
+	return inherited + sort.Search(len(deliveries)-inherited, func(i int) bool {
+		count := c.held + inherited + i + 1
+		return count > minWindow && !recordable(count, deliveries[inherited+i].Position-lowest, limit)
+	})
+}
+
+// unfinished lists the offsets that the windows hold, and closes the outdated ones that are empty.
+func (c *claim) unfinished() (all []int64) {
+	c.outdated = slices.DeleteFunc(c.outdated, func(w outdatedWindow) bool {
+		if w.Progress(&c.progress); len(c.progress.Unfinished) == 0 {
+			w.Lose()
+			return true
+		}
+		valid, _ := slices.BinarySearch(c.progress.Unfinished, w.cut)
+		all = append(all, c.progress.Unfinished[:valid]...)
+		return false
+	})
+	if c.window.Progress(&c.progress); all == nil {
+		all = c.progress.Unfinished
+	} else {
+		all = append(all, c.progress.Unfinished...)
+	}
+	if c.held = len(all); c.held > 0 {
+		c.lowest = all[0]
+	}
+	return all
+}
+
+// checkpoint returns what may be committed now, its epoch, and whether that is final.
+func (c *claim) checkpoint() (_ checkpoint, epoch int32, final bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.window.Progress(&c.progress)
-	return checkpoint{c.ahead.high, slices.Concat(c.progress.Unfinished, c.ahead.unfinished)}, c.drained
+	if len(c.outdated) > 0 {
+		signal(c.feed.ready) // pump does not hear of the room that they make
+	}
+	return checkpoint{c.ahead.high, slices.Concat(c.unfinished(), c.ahead.unfinished)}, c.epoch, c.drained
 }

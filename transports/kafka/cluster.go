@@ -59,7 +59,8 @@ func (l *layout) partitions() []topicPartition {
 // Kafka from 2.1 to 4 accepts.
 type cluster struct {
 	*pool
-	seeds []string
+	seeds       []string
+	maxUnpacked int // 0 means the default
 
 	mu           sync.Mutex
 	brokers      []string

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,11 @@ const (
 	// commitInterval bounds the work that a crash repeats.
 	commitInterval = 100 * time.Millisecond
 
+	// recommitInterval keeps the offset of a quiet partition young. While a group has
+	// members, Kafka ages the offsets of a topic that none of them reads from their
+	// last commit (KIP-211), and may be set to keep them for just a minute.
+	recommitInterval = 10 * time.Second
+
 	// handOverPatience is how long released partitions wait for those that are
 	// still draining, so that one rebalance can move them all.
 	handOverPatience = time.Second
@@ -22,16 +28,18 @@ const (
 // checkpoint is recorded.
 type committer struct {
 	*session
-	metadataLimit int
-	failingAt     time.Time // zero while commits work
-	releasedAt    time.Time // zero unless the group has yet to hear of a release
+	askedLimit, warnedHoldUp bool
+
+	failingAt  time.Time // zero while commits work
+	releasedAt time.Time // zero unless the group has yet to hear of a release
 }
 
 func (s *session) keepCommitted(life context.Context) {
-	c := &committer{session: s, metadataLimit: maxMetadataBytes}
+	c := &committer{session: s}
 	every(life, commitInterval, s.commitNow, func() {
 		c.commit(life)
 		c.announceReleases()
+		c.answerHoldUp(life)
 	})
 }
 
@@ -39,12 +47,13 @@ func (c *committer) commit(life context.Context) {
 	claims := map[topicPartition]*claim{}
 	due, final := map[topicPartition]commit{}, map[topicPartition]commit{}
 	for _, cl := range c.owned() {
-		point, drained := cl.checkpoint()
-		next := point.commit(cl.tag, c.metadataLimit)
+		point, epoch, drained := cl.checkpoint()
+		next := point.trimmed().commit(cl.tag, c.metadata.bytes())
+		next.epoch = epoch
 		if claims[cl.at] = cl; drained {
 			final[cl.at] = next
 		}
-		if next != cl.recorded {
+		if next != cl.recorded || time.Since(cl.recordedAt) > recommitInterval {
 			due[cl.at] = next
 		}
 	}
@@ -56,12 +65,18 @@ func (c *committer) commit(life context.Context) {
 	if len(due) > 0 {
 		var recorded []topicPartition
 		recorded, err = c.t.cluster.commit(life, c.sub.Group(), c.group.identity(), due)
-		for tp := range due {
-			claims[tp].recorded.metadata = "?" // unless it is confirmed below, the broker may hold either
+		for tp, next := range due {
+			if claims[tp].recorded != next {
+				claims[tp].recorded.metadata = "?" // unless it is confirmed below, the broker may hold either
+			}
 		}
 		for _, tp := range recorded {
-			c.trimRedrives(life, tp, claims[tp].recorded.offset, due[tp].offset)
-			claims[tp].recorded = due[tp]
+			cl := claims[tp]
+			c.t.lastCommits.remember(c.sub.Group(), tp, cl.feed.topicID, due[tp])
+			if due[tp].offset > cl.recorded.offset {
+				c.trimRedrives(life, cl, position{due[tp].offset, due[tp].epoch})
+			}
+			cl.recorded, cl.recordedAt = due[tp], time.Now()
 		}
 	}
 	c.report(life, err)
@@ -87,10 +102,8 @@ func (c *committer) report(life context.Context, err error) {
 			c.failingAt = time.Time{}
 			c.member.Trouble(subjectCommits, nil)
 		}
-	case errors.Is(err, sarama.ErrOffsetMetadataTooLarge) && c.metadataLimit > 0:
-		c.metadataLimit /= 2
-		c.t.opts.Logger.Warn("kafka: the broker's offset.metadata.max.bytes is below its default, so a hand-over may repeat messages",
-			"group", c.sub.Group(), "trying", c.metadataLimit)
+	case errors.Is(err, sarama.ErrOffsetMetadataTooLarge) && c.metadata.bytes() > 0:
+		c.shrinkMetadata(life)
 	default:
 		if c.failingAt.IsZero() {
 			c.failingAt = time.Now()
@@ -123,13 +136,29 @@ func (c *committer) announceReleases() {
 
 // trimRedrives erases the redriven copies that have been handled. Without the
 // right to, they stay, and do no harm.
-func (c *committer) trimRedrives(life context.Context, tp topicPartition, from, to int64) {
-	if tp.topic == c.sub.Topic || to <= from || c.t.opts.NoDeclare {
+func (c *committer) trimRedrives(life context.Context, cl *claim, handled position) {
+	if cl.at.topic == c.sub.Topic || c.t.opts.NoDeclare {
 		return
 	}
 	ctx, cancel := context.WithTimeout(life, leaveTimeout)
 	defer cancel()
-	if err := c.t.cluster.erase(ctx, tp, to); err != nil {
-		c.t.opts.Logger.Debug("kafka: handled redrives were not erased", "topic", tp.topic, "error", err)
+	if err := c.t.cluster.eraseRead(ctx, cl.at, cl.feed.topicID, handled); err != nil {
+		c.t.opts.Logger.Debug("kafka: handled redrives were not erased", "topic", cl.at.topic, "error", err)
 	}
+}
+
+// eraseRead erases what has been read, unless the topic was replaced or its log
+// cut short, in which case those offsets are of records that nobody has seen.
+func (c *cluster) eraseRead(ctx context.Context, at topicPartition, topicID sarama.Uuid, read position) error {
+	layouts, err := c.describe(ctx, at.topic)
+	if err != nil {
+		return err
+	}
+	if layouts[0].err != nil || replaced(topicID, layouts[0].id) {
+		return cmp.Or(layouts[0].err, errReplaced)
+	}
+	if v := c.validateOne(ctx, at, read); v.err != nil || v.intact.offset < read.offset {
+		return cmp.Or(v.err, errors.New("the log was cut short"))
+	}
+	return c.erase(ctx, at, read.offset)
 }

@@ -37,6 +37,8 @@ type session struct {
 	topics  []string // the subscription's, then its redrives
 	watch   topicWatch
 
+	metadata metadataLimit
+
 	// end loses whatever the session still owns.
 	end     context.CancelCauseFunc
 	workers sync.WaitGroup
@@ -87,10 +89,16 @@ func (s *session) findTopics(ctx context.Context) error {
 		s.sizes[l.name] = len(l.leaders)
 	}
 	// Deleting a topic deletes its offsets, so only this process can still tell.
-	source := layouts[0]
-	if before, known := s.t.incarnations.Swap(groupTopic{s.sub.Group(), source.name}, source.id); known && replaced(before.(sarama.Uuid), source.id) {
-		for partition := range source.leaders {
-			s.member.Gap(partition, 0, 0)
+	for _, l := range layouts {
+		before, known := s.t.incarnations.Swap(groupTopic{s.sub.Group(), l.name}, l.id)
+		switch {
+		case !known || !replaced(before.(sarama.Uuid), l.id):
+		case l.name == s.sub.Topic:
+			for partition := range l.leaders {
+				s.member.Gap(partition, 0, 0)
+			}
+		default:
+			s.member.Gap(sideChannel(0), 0, 0)
 		}
 	}
 	return nil
@@ -104,7 +112,7 @@ func (s *session) run(ctx context.Context) error {
 	s.end = end
 	s.guardRedrives(life)
 	s.fetcher = newFetcher(life, s.t, func(err error) { s.member.Trouble(subjectFetches, err) })
-	for _, work := range [...]func(context.Context){s.keepAssigned, s.keepAlive, s.keepCommitted, s.watchTopics} {
+	for _, work := range [...]func(context.Context){s.keepAssigned, s.keepAlive, s.keepCommitted, s.watchTopics, s.watchDeadLetters} {
 		s.workers.Go(func() { work(life) })
 	}
 
@@ -179,11 +187,15 @@ func (s *session) apply(life context.Context, assigned []topicPartition) error {
 		return err
 	}
 	starts := map[topicPartition]checkpoint{}
+	epochs := map[topicPartition]int32{}
 	var unread []topicPartition
 	for _, tp := range gained {
 		found, ok := commits[tp]
+		if !ok {
+			found, ok = s.t.lastCommits.recall(s.sub.Group(), tp, s.watch.ids[tp.topic])
+		}
 		start, stale := found.checkpoint(topicTag(s.watch.ids[tp.topic]))
-		if starts[tp] = start; !ok || stale {
+		if starts[tp], epochs[tp] = start, found.position(start).epoch; !ok || stale {
 			unread = append(unread, tp)
 		}
 	}
@@ -201,9 +213,9 @@ func (s *session) apply(life context.Context, assigned []topicPartition) error {
 	for _, tp := range gained {
 		first, isUnread := oldest[tp]
 		if isUnread {
-			starts[tp] = checkpoint{high: first}
+			starts[tp], epochs[tp] = checkpoint{high: first}, noEpoch
 		}
-		c := newClaim(tp, s.sub, s.member, starts[tp])
+		c := newClaim(tp, s.sub, s.member, &s.metadata, starts[tp], epochs[tp])
 		if old, stale := commits[tp]; stale && isUnread {
 			s.member.Gap(c.number, max(old.offset, first), first)
 		}

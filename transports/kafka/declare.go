@@ -94,7 +94,7 @@ func (t *Transport) commitStart(ctx context.Context, sub transports.Subscription
 	commitAs := func(who identity) error {
 		commits, err := lacking()
 		if err == nil && len(commits) > 0 {
-			_, err = c.commit(ctx, group, who, commits)
+			err = t.placeStart(ctx, sub, who, commits)
 		}
 		return err
 	}

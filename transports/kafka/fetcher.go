@@ -8,34 +8,17 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports/kafka/internal/records"
 )
 
 const (
 	pollWait = 250 * time.Millisecond
 
-	// A partition is not fetched while it has readAheadBytes waiting.
-	readAheadBytes   = 1 << 20
-	deliveryOverhead = 160
+	// A partition is not fetched while it has its share of readAheadBytes waiting.
+	readAheadBytes    = 16 << 20
+	minReadAheadBytes = 64 << 10
 )
-
-var errReplaced = errors.New("the topic was deleted and created again")
-
-// feed is one partition that a fetcher reads ahead.
-type feed struct {
-	cursor cursor // belongs to the fetch in progress, while busy
-	topic  string // that its messages are delivered under
-	ready  chan struct{}
-
-	topicID sarama.Uuid // of the topic in which the cursor has its place
-
-	chunks    []chunk
-	buffered  int
-	busy      bool
-	behind    bool // the broker is thought to have more
-	failures  int
-	failingAt time.Time
-	err       error
-}
 
 // fetcher keeps feeds filled. Each broker gets one long poll for all the feeds
 // that have room. A feed with a backlog that gets room during that poll is
@@ -74,31 +57,14 @@ func (f *fetcher) add(feeds ...*feed) {
 	f.dispatch()
 }
 
+// remove is for the feed's consumer to call.
 func (f *fetcher) remove(fd *feed) {
+	fd.closeReader()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	delete(f.feeds, fd)
-	fd.chunks = nil
+	fd.segments = nil
 	f.reportTrouble()
-}
-
-// next gives back the chunk that the caller has used up, and takes another.
-func (f *fetcher) next(fd *feed, used chunk) (chunk, bool) {
-	used.recycle()
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	wasFull := fd.buffered >= readAheadBytes
-	if fd.buffered -= used.size; wasFull && fd.buffered < readAheadBytes {
-		fd.behind = true
-		f.dispatch()
-	}
-	if len(fd.chunks) == 0 {
-		return chunk{}, false
-	}
-	c := fd.chunks[0]
-	fd.chunks[0] = chunk{}
-	fd.chunks = fd.chunks[1:]
-	return c, true
 }
 
 func (f *fetcher) close() {
@@ -108,32 +74,68 @@ func (f *fetcher) close() {
 	f.fetches.Wait()
 }
 
+// readAhead is each feed's share. It needs the mutex.
+func (f *fetcher) readAhead() int {
+	return min(max(readAheadBytes/max(len(f.feeds), 1), minReadAheadBytes), fetchPartitionBytes)
+}
+
 // dispatch starts every fetch that is due. It needs the mutex.
 func (f *fetcher) dispatch() {
 	if f.ctx.Err() != nil {
 		return
 	}
-	due := map[fetchSlot][]*feed{}
+	due, share := map[fetchSlot][]*feed{}, f.readAhead()
 	for fd := range f.feeds {
-		if fd.busy || fd.buffered >= readAheadBytes {
+		if fd.paused = fd.full(share); fd.busy || fd.paused {
 			continue
 		}
-		slot := fetchSlot{f.t.cluster.leader(fd.cursor.at).addr, true}
+		led := f.t.cluster.leader(fd.cursor.at)
+		slot := fetchSlot{led.addr, true}
 		if f.slots[slot] && fd.behind {
 			slot.poll = false
 		}
 		if !f.slots[slot] {
-			fd.busy = true
+			fd.validated = fd.validated && fd.cursor.leaderEpoch == led.epoch
+			fd.busy, fd.cursor.leaderEpoch = true, led.epoch
 			due[slot] = append(due[slot], fd)
 		}
 	}
 	for slot, feeds := range due {
 		f.slots[slot] = true
-		f.fetches.Go(func() { f.fetch(slot, feeds) })
+		f.fetches.Go(func() { f.serve(slot, int32(share), feeds) })
 	}
 }
 
-func (f *fetcher) fetch(slot fetchSlot, feeds []*feed) {
+func (f *fetcher) serve(slot fetchSlot, size int32, feeds []*feed) {
+	// A feed that fails its validation must not wait out the others' poll.
+	valid, invalid := f.sift(feeds, f.validate(slot.addr, feeds))
+	if len(invalid) > 0 {
+		f.fetches.Go(func() { f.mend(invalid) })
+	}
+	fetched, failed := f.sift(valid, f.fetch(slot, size, valid))
+	f.release(fetched, &slot)
+	if len(failed) > 0 {
+		f.mend(failed)
+	}
+}
+
+func (f *fetcher) sift(feeds []*feed, errs map[*feed]error) (sound, failed []*feed) {
+	for _, fd := range feeds {
+		if err := errs[fd]; err != nil {
+			f.note(fd, err)
+			failed = append(failed, fd)
+		} else {
+			sound = append(sound, fd)
+		}
+	}
+	return sound, failed
+}
+
+// fetch returns the failures.
+func (f *fetcher) fetch(slot fetchSlot, size int32, feeds []*feed) map[*feed]error {
+	if len(feeds) == 0 {
+		return nil
+	}
 	cursors := make([]*cursor, len(feeds))
 	for i, fd := range feeds {
 		cursors[i] = &fd.cursor
@@ -142,100 +144,41 @@ func (f *fetcher) fetch(slot fetchSlot, feeds []*feed) {
 	if slot.poll {
 		wait = pollWait
 	}
-	res, fetchErr := f.t.cluster.fetch(f.ctx, slot.addr, wait, cursors...)
-	var failed, fetched []*feed
+	asked := time.Now()
+	res, fetchErr := f.t.cluster.fetch(f.ctx, slot.addr, wait, size, cursors...)
+	errs, topics := map[*feed]error{}, topicLookup{}
 	for _, fd := range feeds {
 		err := fetchErr
 		if err == nil {
-			err = f.checkTopic(fd)
+			err = f.checkTopic(fd, topics, fd.err != nil || asked.Sub(fd.fetchedAt) > replaceTime)
 		}
 		if err == nil {
 			err = f.fill(fd, res)
 		}
-		if f.note(fd, err); err != nil {
-			failed = append(failed, fd)
-		} else {
-			fetched = append(fetched, fd)
-		}
-	}
-	f.release(fetched, &slot)
-	if len(failed) > 0 {
-		f.mend(failed)
-		f.release(failed, nil)
-	}
-}
-
-// checkTopic refuses what was fetched from a new topic of the same name, until
-// the reader's [topicWatch] sees that too. Deleting a topic fails its fetches,
-// so the topic is looked up afresh only after a failure.
-func (f *fetcher) checkTopic(fd *feed) error {
-	topic := fd.cursor.at.topic
-	l := f.t.cluster.known(topic)
-	if fd.err != nil {
-		layouts, err := f.t.cluster.describe(f.ctx, topic)
 		if err != nil {
-			return err
+			errs[fd] = err
+		} else {
+			f.note(fd, nil)
 		}
-		l = layouts[0]
 	}
-	if l.err == nil && replaced(fd.topicID, l.id) {
-		return errReplaced
-	}
-	return l.err
+	return errs
 }
 
-func (f *fetcher) fill(fd *feed, res *sarama.FetchResponse) error {
-	var c chunk
-	at, from := fd.cursor.at, fd.cursor.offset
-	left := countRecords(res.GetBlock(at.topic, at.partition))
-	end, err := fd.cursor.read(res, func(r stored) bool {
-		if isMarks(r) {
-			return true
-		}
-		if len(c.deliveries) == chunkDeliveries {
-			f.mu.Lock()
-			fd.push(c, r.offset)
-			f.mu.Unlock()
-			c, left = chunk{}, left-chunkDeliveries
-		}
-		if c.deliveries == nil {
-			c = newChunk(left)
-		}
-		c.deliveries = append(c.deliveries, f.t.deliver(fd.topic, r))
-		c.size += deliveryOverhead + recordSize(r.Record)
-		return true
-	})
+func (f *fetcher) fill(fd *feed, res *records.Response) error {
+	span, end, err := fd.cursor.advance(res)
 	if err != nil {
 		return err
 	}
+	moved := span.Next > span.From
+	if fd.fetchedAt = time.Now(); moved && span.Next >= fd.read.offset {
+		fd.read = position{span.Next, span.Epoch}
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	fd.behind = fd.cursor.offset < end && fd.cursor.offset > from
-	if fd.cursor.offset > from {
-		fd.push(c, fd.cursor.offset)
+	if fd.behind = span.Next < end && (moved || span.CutShort > 0); moved {
+		fd.push(segment{span: span})
 	}
 	return nil
-}
-
-// countRecords is a guess, as it leaves out the legacy format.
-func countRecords(block *sarama.FetchResponseBlock) (n int) {
-	if block == nil {
-		return 0
-	}
-	for _, records := range block.RecordsSet {
-		if records.RecordBatch != nil {
-			n += len(records.RecordBatch.Records)
-		}
-	}
-	return n
-}
-
-// push needs the fetcher's mutex.
-func (fd *feed) push(c chunk, next int64) {
-	c.next, c.size = next, c.size+deliveryOverhead
-	fd.chunks = append(fd.chunks, c)
-	fd.buffered += c.size
-	signal(fd.ready)
 }
 
 func (f *fetcher) release(feeds []*feed, slot *fetchSlot) {
@@ -250,8 +193,9 @@ func (f *fetcher) release(feeds []*feed, slot *fetchSlot) {
 	f.dispatch()
 }
 
-// mend waits, looks for new leaders, and moves the feeds whose offset is gone.
+// mend waits, looks for new leaders, moves the feeds whose offset is gone, and releases them.
 func (f *fetcher) mend(feeds []*feed) {
+	defer f.release(feeds, nil)
 	if !settling.Wait(f.ctx, feeds[0].failures) {
 		return
 	}
@@ -259,18 +203,10 @@ func (f *fetcher) mend(feeds []*feed) {
 	for i, fd := range feeds {
 		parts[i] = fd.cursor.at
 	}
-	c := f.t.cluster
-	c.refresh(f.ctx, parts...)
+	f.t.cluster.refresh(f.ctx, parts...)
 	for _, fd := range feeds {
-		if !errors.Is(fd.err, sarama.ErrOffsetOutOfRange) {
-			continue
-		}
-		at, from := fd.cursor.at, fd.cursor.offset
-		if oldest, ends, err := c.retained(f.ctx, at); err == nil && (from < oldest[at] || from > ends[at]) {
-			f.mu.Lock()
-			fd.cursor.offset, fd.behind = oldest[at], true
-			fd.push(chunk{gap: true, gapFrom: from}, oldest[at])
-			f.mu.Unlock()
+		if fd.validated = false; errors.Is(fd.err, sarama.ErrOffsetOutOfRange) {
+			f.reenter(fd)
 		}
 	}
 }
@@ -289,14 +225,19 @@ func (f *fetcher) note(fd *feed, err error) {
 	f.reportTrouble()
 }
 
+// reportTrouble needs the mutex.
 func (f *fetcher) reportTrouble() {
 	if f.ctx.Err() != nil {
 		return
 	}
 	for fd := range f.feeds {
-		if fd.err != nil && time.Since(fd.failingAt) > troubleAfter {
+		err := fd.unreadable
+		if err == nil && time.Since(fd.failingAt) > troubleAfter {
+			err = fd.err
+		}
+		if err != nil {
 			f.troubled = true
-			f.trouble(fmt.Errorf("kafka: read %v: %w", fd.cursor.at, fd.err))
+			f.trouble(fmt.Errorf("kafka: read %v: %w", fd.cursor.at, err))
 			return
 		}
 	}

@@ -40,6 +40,7 @@ type Transport struct {
 
 	// incarnations holds the ID that each topic had when a group last read it here.
 	incarnations sync.Map // groupTopic to sarama.Uuid
+	lastCommits  lastCommits
 }
 
 var _ interface {
@@ -78,6 +79,7 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 	}
 	t := &Transport{opts: opts, cluster: newCluster(config, u.Addresses(defaultPort))}
 	t.cluster.log, t.producer = opts.Logger, newProducer(t)
+	t.cluster.maxUnpacked = opts.MaxUnpackedBytes
 	if err := t.Ping(ctx); err != nil {
 		_ = t.Close()
 		return nil, err

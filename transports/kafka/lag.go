@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -90,16 +91,34 @@ func (t *Transport) backlogs(ctx context.Context, l *layout, commits map[topicPa
 	var reads errgroup.Group
 	reads.SetLimit(adminConcurrency)
 	for i, tp := range parts {
-		point, stale := commits[tp].checkpoint(topicTag(l.id))
-		if stale || point.floor() > ends[tp] { // a member will start over
-			point = checkpoint{}
-		}
 		reads.Go(func() (err error) {
+			point := t.cluster.resumePoint(ctx, tp, l.id, commits[tp], ends[tp])
 			lags[i], err = t.backlog(ctx, tp, point.from(oldest[tp]), ends[tp])
 			return err
 		})
 	}
 	return lags, reads.Wait()
+}
+
+// resumePoint is the checkpoint that a member would make of a commit.
+func (c *cluster) resumePoint(ctx context.Context, at topicPartition, topicID sarama.Uuid, from commit, end int64) checkpoint {
+	point, stale := from.checkpoint(topicTag(topicID))
+	if stale {
+		return checkpoint{}
+	}
+	if read := from.position(point); read.epoch != noEpoch && read.epoch < c.leader(at).epoch {
+		if v := c.validateOne(ctx, at, read); v.err == nil {
+			point = point.below(v.intact.offset)
+		}
+	}
+	switch {
+	case point.floor() > end:
+		return checkpoint{}
+	case point.high > end:
+		return checkpoint{high: point.floor()}
+	default:
+		return point
+	}
 }
 
 // backlog reads the first waiting record, for its age, and to pass the markers before it.
@@ -117,7 +136,8 @@ func (t *Transport) backlog(ctx context.Context, at topicPartition, point checkp
 		reached = first
 	}
 	lag.Waiting = point.from(reached).waiting(end)
-	if isAny(err, sarama.ErrTopicAuthorizationFailed) { // to count takes only the right to describe
+	// To count takes only the right to describe, and no record.
+	if _, unreadable := errors.AsType[unreadableError](err); unreadable || isAny(err, sarama.ErrTopicAuthorizationFailed) {
 		err = nil
 	}
 	return lag, err

@@ -90,6 +90,7 @@ func (c *cluster) listOffsets(ctx context.Context, parts []topicPartition, times
 type commit struct {
 	offset   int64
 	metadata string
+	epoch    int32 // of the checkpoint's position; it has none without metadata
 }
 
 // committed leaves out the partitions for which the group has recorded nothing.
@@ -117,7 +118,7 @@ func (c *cluster) committed(ctx context.Context, group string, parts ...topicPar
 			case block.Err != sarama.ErrNoError:
 				return fmt.Errorf("%v: %w", tp, block.Err)
 			case block.Offset >= 0:
-				found[tp] = commit{block.Offset, block.Metadata}
+				found[tp] = commit{block.Offset, block.Metadata, block.LeaderEpoch}
 			}
 		}
 		return nil
@@ -142,7 +143,10 @@ var outsider = identity{generation: sarama.GroupGenerationUndefined}
 func (c *cluster) commit(ctx context.Context, group string, as identity, commits map[topicPartition]commit) (recorded []topicPartition, err error) {
 	req := &sarama.OffsetCommitRequest{Version: 6, ConsumerGroup: group, ConsumerID: as.member, ConsumerGroupGeneration: as.generation}
 	for tp, entry := range commits {
-		req.AddBlockWithLeaderEpoch(tp.topic, tp.partition, entry.offset, -1, 0, entry.metadata)
+		if entry.metadata == "" {
+			entry.epoch = noEpoch
+		}
+		req.AddBlockWithLeaderEpoch(tp.topic, tp.partition, entry.offset, entry.epoch, 0, entry.metadata)
 	}
 	err = c.withCoordinator(ctx, group, func(addr string) error {
 		res, err := send(ctx, c.pool, addr, (*sarama.Broker).CommitOffset, req)

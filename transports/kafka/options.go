@@ -56,6 +56,11 @@ type Options struct {
 	// default a request has up to 8 MiB, or one message of any size.
 	MaxRequestBytes int
 
+	// MaxUnpackedBytes bounds what is unpacked at once of a compressed batch: one
+	// record, or one block or window of its codec. A partition stops at a batch that
+	// needs more, and the health check says so. The default is 32 MiB.
+	MaxUnpackedBytes int
+
 	// SessionTimeout is how long a silent member keeps its partitions. The
 	// default is 10 seconds; brokers accept 6 or more unless told otherwise.
 	SessionTimeout time.Duration
@@ -116,6 +121,9 @@ func (o *Options) resolve() (*sarama.Config, error) {
 	}
 	if o.MaxRequestBytes != 0 && (o.MaxRequestBytes < minRequestBytes || o.MaxRequestBytes > maxRequestBytes) {
 		fault("the largest request is %d bytes, want %d to %d", o.MaxRequestBytes, minRequestBytes, maxRequestBytes)
+	}
+	if o.MaxUnpackedBytes != 0 && (o.MaxUnpackedBytes < minUnpackedBytes || o.MaxUnpackedBytes > maxUnpackedBytes) {
+		fault("the most to unpack is %d bytes, want %d to %d", o.MaxUnpackedBytes, minUnpackedBytes, maxUnpackedBytes)
 	}
 	if c.Producer.Compression.UnmarshalText([]byte(strings.ToLower(cmp.Or(o.Compression, "none")))) != nil {
 		fault("the compression is %q, want none, gzip, snappy, lz4 or zstd", o.Compression)

@@ -39,6 +39,7 @@ type pool struct {
 	log    *slog.Logger
 	life   context.Context //nolint:containedctx // ends with Close
 	end    context.CancelCauseFunc
+	taps   taps
 
 	mu        sync.Mutex
 	idle      map[string][]*conn
@@ -205,7 +206,7 @@ func (p *pool) dial(ctx context.Context, addr string) (*conn, error) {
 	}
 	config := *p.config
 	config.Net.MaxOpenRequests, config.Net.TLS.Enable, config.Net.TLS.Config = 1, false, nil
-	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, dialed{socket}
+	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, dialed{p.taps.insert(life, c.broker, socket)}
 	if config.ApiVersionsRequest && config.Version.IsAtLeast(sarama.V2_8_0_0) && !config.Version.IsAtLeast(sarama.V3_7_0_0) {
 		// Requests take their versions from p.config. This only lets through the
 		// one that describes a KIP-848 group, to a broker that offers it.

@@ -1,22 +1,27 @@
 package kafka
 
 import (
+	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"reflect"
-	"slices"
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/kafka/internal/records"
 )
 
 const (
 	// A response holds up to these many bytes, or one batch if that is larger.
 	fetchPartitionBytes = 1 << 20
 	fetchResponseBytes  = 8 << 20
+
+	defaultMaxUnpackedBytes = 32 << 20
+	minUnpackedBytes        = 2 << 20
+	maxUnpackedBytes        = 1<<31 - 1
 )
 
 // stored is a record as a response holds it.
@@ -29,164 +34,92 @@ type stored struct {
 
 // cursor is a reader's place in a partition.
 type cursor struct {
-	at     topicPartition
-	offset int64
-	grown  int // doublings of the fetch size, to get past a batch that was cut short
+	at          topicPartition
+	offset      int64
+	leaderEpoch int32 // any other leader refuses the fetch
+	nextBatch   int32 // its size, if the last fetch cut it short
 }
 
-func (c *cluster) fetch(ctx context.Context, addr string, wait time.Duration, cursors ...*cursor) (*sarama.FetchResponse, error) {
+// fetch asks for size bytes of each partition, and unpacks nothing.
+func (c *cluster) fetch(ctx context.Context, addr string, wait time.Duration, size int32, cursors ...*cursor) (*records.Response, error) {
 	req := &sarama.FetchRequest{
 		Version: 10, Isolation: sarama.ReadCommitted, SessionEpoch: -1,
 		MinBytes: 1, MaxBytes: fetchResponseBytes, MaxWaitTime: int32(wait.Milliseconds()),
 	}
 	for _, cur := range cursors {
 		muteFetchMeter(cur.at.topic)
-		size := int32(fetchPartitionBytes << cur.grown)
-		req.MaxBytes = max(req.MaxBytes, size)
-		req.AddBlock(cur.at.topic, cur.at.partition, cur.offset, size, c.leader(cur.at).epoch)
+		req.MaxBytes = max(req.MaxBytes, cur.nextBatch)
+		req.AddBlock(cur.at.topic, cur.at.partition, cur.offset, max(size, cur.nextBatch), cur.leaderEpoch)
 	}
-	res, err := send(ctx, c.pool, addr, (*sarama.Broker).Fetch, req)
+	var res *records.Response
+	_, err := send(ctx, c.pool, addr, func(b *sarama.Broker, req *sarama.FetchRequest) (empty *sarama.FetchResponse, _ error) {
+		socket, err := c.taps.of(b)
+		if err == nil {
+			empty, res, err = socket.fetch(b, req)
+		}
+		return empty, err
+	}, req)
 	if err != nil {
 		return nil, err
 	}
-	return res, codeError(sarama.KError(res.ErrorCode))
+	return res, codeError(res.Err)
 }
 
-// read visits the committed records that res holds from the cursor on, until
-// visit returns false. It moves the cursor past them and past what no reader may
-// see, and returns where the partition's readable records end.
-func (cur *cursor) read(res *sarama.FetchResponse, visit func(stored) bool) (end int64, err error) {
-	block := res.GetBlock(cur.at.topic, cur.at.partition)
+// advance moves the cursor past the whole batches that res holds for it. It
+// returns them, and where the partition's readable records end.
+func (cur *cursor) advance(res *records.Response) (span records.Span, end int64, err error) {
+	p := res.Partitions[records.Key{Topic: cur.at.topic, Partition: cur.at.partition}]
 	switch {
-	case block == nil && res.ThrottleTime > 0:
-		return cur.offset + 1, nil
-	case block == nil:
-		return 0, sarama.ErrIncompleteResponse
-	case block.Err != sarama.ErrNoError:
-		return 0, block.Err
+	case p == nil && res.Throttle > 0:
+		return records.Span{From: cur.offset, Next: cur.offset}, cur.offset + 1, nil
+	case p == nil:
+		return span, 0, sarama.ErrIncompleteResponse
+	case p.Err != sarama.ErrNoError:
+		return span, 0, p.Err
 	}
-	from, going := cur.offset, true
-	emit := func(r *sarama.Record, offset int64, stamp time.Time) {
-		if going && offset >= cur.offset {
-			going = visit(stored{r, cur.at, offset, stamp})
-			cur.offset = offset + 1
-		}
+	if span, err = p.Span(cur.offset); err != nil {
+		return span, 0, err
 	}
-	aborted := newAbortFilter(block.AbortedTransactions)
-	for _, records := range block.RecordsSet {
-		if records.MsgSet != nil {
-			readLegacy(records.MsgSet, emit)
-		}
-		b := records.RecordBatch
-		if b == nil {
-			continue
-		}
-		if b.PartialTrailingRecord {
-			break
-		}
-		if !aborted.hides(b) {
-			for _, r := range b.Records {
-				stamp := b.MaxTimestamp
-				if !b.LogAppendTime {
-					if stamp = b.FirstTimestamp; !stamp.IsZero() {
-						stamp = stamp.Add(r.TimestampDelta)
-					}
-				}
-				emit(r, b.FirstOffset+r.OffsetDelta, stamp)
-			}
-		}
-		if going {
-			cur.offset = max(cur.offset, b.LastOffset()+1)
-		}
+	if span.Size() > 0 {
+		cur.offset, cur.nextBatch = span.Next, int32(min(span.CutShort, int64(sarama.MaxResponseSize)))
 	}
-	switch {
-	case cur.offset > from:
-		cur.grown = 0
-	case block.Partial || len(block.RecordsSet) > 0:
-		cur.grown = min(cur.grown+1, 6)
-	default:
-		cur.offset = max(cur.offset, afterEmptyBatches(block))
-	}
-	if block.LastStableOffset < 0 {
-		return block.HighWaterMarkOffset, nil
-	}
-	return block.LastStableOffset, nil
+	return span, p.End, nil
 }
 
-const nextOffsetField = "recordsNextOffset"
+func (c *cluster) unpackLimit() int { return cmp.Or(c.maxUnpacked, defaultMaxUnpackedBytes) }
 
-// afterEmptyBatches returns the offset that follows a response of batches which
-// compaction has emptied, or 0. sarama drops those and keeps their end private,
-// and to guess it could skip a record.
-func afterEmptyBatches(block *sarama.FetchResponseBlock) int64 {
-	if next := reflect.Indirect(reflect.ValueOf(block).Elem().FieldByName(nextOffsetField)); next.CanInt() {
-		return next.Int()
-	}
-	return 0
-}
+// unreadableError is a batch that is stored intact and cannot be decoded, so that
+// fetching it again is no use.
+type unreadableError struct{ error }
 
-// readLegacy reads the format from before Kafka 0.11, which an old log may still hold.
-func readLegacy(set *sarama.MessageSet, emit func(*sarama.Record, int64, time.Time)) {
-	for _, wrapper := range set.Messages {
-		inner := wrapper.Messages()
-		for _, m := range inner {
-			offset, stamp := m.Offset, m.Msg.Timestamp
-			if m.Msg.Version >= 1 { // offsets inside a wrapper are relative
-				offset += wrapper.Offset - inner[len(inner)-1].Offset
-			}
-			if wrapper.Msg.LogAppendTime {
-				stamp = wrapper.Msg.Timestamp
-			}
-			emit(&sarama.Record{Key: m.Msg.Key, Value: m.Msg.Value}, offset, stamp)
-		}
-	}
-}
+func (e unreadableError) Unwrap() []error { return []error{e.error, transports.ErrInvalid} }
 
-// abortFilter follows the aborted transactions through one response.
-type abortFilter struct {
-	ahead []*sarama.AbortedTransaction
-	open  map[int64]bool // by producer
-}
-
-func newAbortFilter(aborted []*sarama.AbortedTransaction) abortFilter {
-	if len(aborted) == 0 {
-		return abortFilter{}
+// unreadable explains why a reader has stopped, or returns nil.
+func (c *cluster) unreadable(r *records.Reader) error {
+	if r.Err() == nil {
+		return nil
 	}
-	slices.SortFunc(aborted, func(a, b *sarama.AbortedTransaction) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
-	return abortFilter{ahead: aborted, open: map[int64]bool{}}
-}
-
-// hides reports whether the next batch is a marker or was aborted.
-func (f *abortFilter) hides(b *sarama.RecordBatch) bool {
-	for len(f.ahead) > 0 && f.ahead[0].FirstOffset <= b.LastOffset() {
-		f.open[f.ahead[0].ProducerID] = true
-		f.ahead = f.ahead[1:]
+	err := fmt.Errorf("stopped at offset %d by %w", r.Position(), r.Err())
+	if errors.Is(err, records.ErrTooLarge) {
+		err = fmt.Errorf("%w of %d bytes: raise max_unpacked_bytes", err, c.unpackLimit())
 	}
-	if !b.Control {
-		return b.IsTransactional && f.open[b.ProducerID]
-	}
-	// A marker's key is a version and a type, of 16 bits each.
-	if len(b.Records) > 0 && len(b.Records[0].Key) >= 4 &&
-		sarama.ControlRecordType(binary.BigEndian.Uint16(b.Records[0].Key[2:])) == sarama.ControlRecordAbort {
-		delete(f.open, b.ProducerID)
-	}
-	return true
+	return unreadableError{err}
 }
 
 // scan visits a partition's records in [from, to), until visit returns false. It
 // passes what has been deleted, stops at an open transaction, and returns the
-// offset that it reached.
+// offset that it reached. visit may keep a record.
 func (c *cluster) scan(ctx context.Context, at topicPartition, from, to int64, visit func(stored) bool) (int64, error) {
 	cur := &cursor{at: at, offset: from}
 	for going := true; going && cur.offset < to; {
+		var span records.Span
 		err := retryErr(ctx, func() error {
 			var end int64
-			res, err := c.fetch(ctx, c.leader(at).addr, pollWait, cur)
+			led := c.leader(at)
+			cur.leaderEpoch = led.epoch
+			res, err := c.fetch(ctx, led.addr, pollWait, fetchPartitionBytes, cur)
 			if err == nil {
-				end, err = cur.read(res, func(r stored) bool {
-					going = r.offset < to && visit(r)
-					return going
-				})
+				span, end, err = cur.advance(res)
 			}
 			if errors.Is(err, sarama.ErrOffsetOutOfRange) {
 				if oldest, listErr := c.oldest(ctx, at); listErr == nil && oldest[at] > cur.offset {
@@ -198,12 +131,27 @@ func (c *cluster) scan(ctx context.Context, at topicPartition, from, to int64, v
 				c.refresh(ctx, at)
 				return err
 			}
-			going = going && cur.offset < end
+			going = cur.offset < end
 			return nil
 		})
-		if err != nil {
+		r, stopped := records.NewReader(span, c.unpackLimit()), false
+		for !stopped && r.Next() {
+			stopped = r.Offset >= to || !visit(stored{cloneRecord(&r.Record), at, r.Offset, r.Time})
+		}
+		if r.Close(); stopped || r.Position() >= to {
+			return min(r.Position(), to), nil
+		}
+		if err = cmp.Or(err, c.unreadable(r)); err != nil {
 			return 0, fmt.Errorf("read %v: %w", at, err)
 		}
 	}
 	return min(cur.offset, to), nil
+}
+
+func cloneRecord(r *sarama.Record) *sarama.Record {
+	clone := &sarama.Record{Key: bytes.Clone(r.Key), Value: bytes.Clone(r.Value), Headers: make([]*sarama.RecordHeader, len(r.Headers))}
+	for i, h := range r.Headers {
+		clone.Headers[i] = &sarama.RecordHeader{Key: bytes.Clone(h.Key), Value: bytes.Clone(h.Value)}
+	}
+	return clone
 }

@@ -5,15 +5,17 @@ import (
 	"testing"
 
 	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports/kafka/internal/records"
 )
 
-// fetchFrom reads what a broker answers to a fetch, through sarama's decoder.
-func fetchFrom(t *testing.T, offset int64, records ...*sarama.Records) (offsets []int64, next int64) {
+// fetchFrom reads what a broker answers to a fetch, as sarama encodes it.
+func fetchFrom(t *testing.T, offset int64, batches ...*sarama.Records) (offsets []int64, next int64) {
 	t.Helper()
 	broker := sarama.NewMockBroker(t, 0)
 	defer broker.Close()
 	broker.Returns(&sarama.FetchResponse{Version: 10, Blocks: map[string]map[int32]*sarama.FetchResponseBlock{
-		"orders": {0: {HighWaterMarkOffset: 100, LastStableOffset: 100, RecordsSet: records}},
+		"orders": {0: {HighWaterMarkOffset: 100, LastStableOffset: 100, RecordsSet: batches}},
 	}})
 	config, err := (&Options{Configure: func(c *sarama.Config) { c.ApiVersionsRequest = false }}).resolve()
 	if err != nil {
@@ -21,12 +23,18 @@ func fetchFrom(t *testing.T, offset int64, records ...*sarama.Records) (offsets 
 	}
 	c, cur := newCluster(config, nil), &cursor{at: topicPartition{topic: "orders"}, offset: offset}
 	defer c.close()
-	res, err := c.fetch(t.Context(), broker.Addr(), 0, cur)
-	if err == nil {
-		_, err = cur.read(res, func(r stored) bool { offsets = append(offsets, r.offset); return true })
-	}
+	res, err := c.fetch(t.Context(), broker.Addr(), 0, fetchPartitionBytes, cur)
 	if err != nil {
 		t.Fatal(err)
+	}
+	span, _, err := cur.advance(res)
+	r := records.NewReader(span, c.unpackLimit())
+	defer r.Close()
+	for r.Next() {
+		offsets = append(offsets, r.Offset)
+	}
+	if err != nil || r.Err() != nil {
+		t.Fatal(err, r.Err())
 	}
 	return offsets, cur.offset
 }

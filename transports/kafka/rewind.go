@@ -42,13 +42,13 @@ func (t *Transport) rewind(ctx context.Context, sub transports.Subscription, to 
 	commits := map[topicPartition]commit{}
 	for _, tp := range slices.SortedFunc(maps.Keys(targets), topicPartition.compare) {
 		moves = append(moves, transports.Move{Partition: int(tp.partition), From: max(s.commits[tp].offset, oldest[tp]), To: targets[tp]})
-		commits[tp] = commit{offset: targets[tp]} // with no metadata, so nothing above it is skipped
+		commits[tp] = commit{offset: targets[tp]} // with nothing finished, so nothing above it is skipped
 	}
 	if dryRun {
 		return moves, nil
 	}
 	err = retryErr(ctx, func() error {
-		_, err := t.cluster.commit(ctx, sub.Group(), outsider, commits)
+		err := t.cluster.place(ctx, sub.Group(), outsider, commits)
 		if errors.Is(err, sarama.ErrUnknownMemberId) { // one has joined meanwhile
 			return active
 		}

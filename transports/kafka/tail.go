@@ -50,6 +50,9 @@ func (t *Transport) Tail(ctx context.Context, topic string, from transports.Targ
 		end(nil)
 		watching.Wait()
 		tl.fetcher.close()
+		for _, fd := range tl.feeds {
+			tl.fetcher.remove(fd)
+		}
 	}()
 	tl.follow(starts)
 	watching.Go(func() {
@@ -71,7 +74,10 @@ func (t *Transport) Tail(ctx context.Context, topic string, from transports.Targ
 func (tl *tail) follow(starts offsets) {
 	var feeds []*feed
 	for tp, offset := range starts {
-		feeds = append(feeds, &feed{cursor: cursor{at: tp, offset: offset}, topic: tp.topic, topicID: tl.topic.id, ready: tl.ready})
+		feeds = append(feeds, &feed{
+			cursor: cursor{at: tp, offset: offset}, read: position{offset, noEpoch},
+			topic: tp.topic, topicID: tl.topic.id, ready: tl.ready,
+		})
 	}
 	tl.mu.Lock()
 	tl.feeds = append(tl.feeds, feeds...)
@@ -81,7 +87,6 @@ func (tl *tail) follow(starts offsets) {
 
 // pass visits a chunk of each feed in turn, until life ends or visit fails.
 func (tl *tail) pass(life context.Context, visit func(transports.Delivery) error) error {
-	used := map[*feed]chunk{}
 	for {
 		select {
 		case <-tl.ready:
@@ -92,18 +97,20 @@ func (tl *tail) pass(life context.Context, visit func(transports.Delivery) error
 		feeds := tl.feeds
 		tl.mu.Unlock()
 		for _, fd := range feeds {
-			c, more := tl.fetcher.next(fd, used[fd])
-			if used[fd] = (chunk{size: c.size}); more {
+			c, more := tl.fetcher.next(fd)
+			if more {
 				signal(tl.ready)
 			}
-			if c.gap {
-				tl.t.opts.Logger.Warn("kafka: the broker deleted records before the tail read them", "topic", fd.topic, "from", c.gapFrom, "to", c.next)
+			if c.gap != nil && !c.gap.isCut() {
+				tl.t.opts.Logger.Warn("kafka: the broker deleted records before the tail read them", "topic", fd.topic, "from", c.gap.from, "to", c.gap.to)
 			}
 			for i := 0; i < len(c.deliveries) && life.Err() == nil; i++ {
 				if err := visit(c.deliveries[i]); err != nil {
 					return err
 				}
 			}
+			clear(c.deliveries)
+			c.recycle()
 		}
 	}
 }

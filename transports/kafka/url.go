@@ -18,13 +18,14 @@ func (o *Options) readURL(u transports.URL) error {
 	var files params.TLSFiles
 	common := params.Common{ClientName: &o.ClientName, AuthMechanism: &o.AuthMechanism, NoDeclare: &o.NoDeclare, TLS: &files}
 	faults := []error{params.Read(u, common, map[string]params.Reader{
-		"compression":       params.Text(&o.Compression),
-		"max_request_bytes": params.Number(&o.MaxRequestBytes, maxRequestBytes),
-		"publish_timeout":   params.Parsed(&o.PublishTimeout, time.ParseDuration, "a duration such as 30s"),
-		"replicas":          params.Parsed(&o.Replicas, strconv.Atoi, "a number"),
-		"session_timeout":   params.Parsed(&o.SessionTimeout, time.ParseDuration, "a duration such as 10s"),
-		"tls":               params.Parsed(&encrypt, strconv.ParseBool, "true or false"),
-		"version":           params.Text(&o.Version),
+		"compression":        params.Text(&o.Compression),
+		"max_request_bytes":  params.Number(&o.MaxRequestBytes, maxRequestBytes),
+		"max_unpacked_bytes": params.Number(&o.MaxUnpackedBytes, maxUnpackedBytes),
+		"publish_timeout":    params.Parsed(&o.PublishTimeout, time.ParseDuration, "a duration such as 30s"),
+		"replicas":           params.Parsed(&o.Replicas, strconv.Atoi, "a number"),
+		"session_timeout":    params.Parsed(&o.SessionTimeout, time.ParseDuration, "a duration such as 10s"),
+		"tls":                params.Parsed(&encrypt, strconv.ParseBool, "true or false"),
+		"version":            params.Text(&o.Version),
 	})}
 	if u.Scheme != "kafka" || len(u.Hosts) == 0 || len(u.Path) > len("/") {
 		faults = append(faults, errors.New("want a URL such as kafka://host1:9092,host2:9092, with no path"))

@@ -1,0 +1,107 @@
+package kafka_test
+
+import (
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/integration/internal/servers"
+	"github.com/lanebus/lanebus/transports/kafka"
+)
+
+// transcript keeps what a transport logs.
+type transcript struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *transcript) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(line)
+}
+
+func (l *transcript) count(text string) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return strings.Count(l.text.String(), text)
+}
+
+// joinLogged is join, with the transport's log.
+func (r *rig) joinLogged(j joining) (*member, *transcript) {
+	r.Helper()
+	log := &transcript{}
+	transport, err := kafka.Open(r.Context(), r.url, &kafka.Options{Logger: slog.New(slog.NewTextHandler(log, nil))})
+	r.must(err)
+	b, err := bus.New(transport, &bus.Options{Logger: r.logger()})
+	r.must(err)
+	m := &member{Bus: b, rig: r}
+	r.must(r.topic.Subscribe(r.Context(), b, r.sub.Name, j.handle, &j.opts))
+	var running sync.WaitGroup
+	running.Go(func() { _ = b.Run(r.Context()) })
+	r.Cleanup(func() {
+		_ = b.Close()
+		running.Wait()
+	})
+	return m, log
+}
+
+const heldBack = "holds a partition back"
+
+// behindStuckKey publishes n messages, every other one of a key that is stuck, and
+// starts a member. It returns the stuck ones.
+func (r *rig) behindStuckKey(n, window int) (m *member, log *transcript, stuck []string) {
+	r.Helper()
+	msgs := r.messages(numbered("m", n)...)
+	for i := 0; i < n; i += 2 {
+		msgs[i].Key, stuck = "stuck", append(stuck, msgs[i].ID)
+	}
+	r.must(r.transport.Publish(r.Context(), msgs))
+	j := stuckOn("m0")
+	j.opts.Window = window
+	m, log = r.joinLogged(j)
+	return m, log, stuck
+}
+
+func TestWindowHoldsAsManyAsItSays(t *testing.T) {
+	r := shared(t, 1)
+	first, log, stuck := r.behindStuckKey(9_998, 5_000)
+	r.awaitWaiting(int64(len(stuck)))
+	first.stop()
+	if log.count(heldBack) > 0 {
+		t.Error("a window that fits was warned of")
+	}
+	second := r.join(joining{})
+	r.awaitWaiting(0)
+	second.expect(stuck...)
+}
+
+func TestWindowStopsWhereTheMetadataIsFullAndSaysSo(t *testing.T) {
+	r := shared(t, 1)
+	const n = 30_000
+	first, log, _ := r.behindStuckKey(n, 1<<20)
+	r.await("the warning", func() bool { return log.count(heldBack) > 0 })
+	r.await("a full commit", func() bool { _, metadata := r.committed(); return len(metadata) > 4000 })
+	first.stop()
+	if got := log.count(heldBack); got != 1 {
+		t.Errorf("%d warnings, want 1", got)
+	}
+	second := r.join(joining{})
+	r.awaitWaiting(0)
+	if got := int(first.stats().Handled) + len(second.bodies()); got != n {
+		t.Errorf("%d were handled, want %d", got, n)
+	}
+}
+
+func TestWindowFollowsTheBrokersLimitOnMetadata(t *testing.T) {
+	t.Parallel()
+	broker := servers.Kafka(t, &servers.Options{Config: []string{"offset.metadata.max.bytes=8192"}})
+	r := newRig(t, broker.URL, "orders", 1)
+	_, log, stuck := r.behindStuckKey(30_000, 1<<20)
+	r.awaitWaiting(int64(len(stuck)))
+	if log.count(heldBack) > 0 {
+		t.Error("a window that fits was warned of")
+	}
+}

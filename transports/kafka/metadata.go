@@ -1,0 +1,104 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+const (
+	settingMetadataBytes = "offset.metadata.max.bytes"
+
+	// minWindow messages may be unfinished however little metadata a broker takes,
+	// since a few repeats after a hand-over are better than a partition that crawls.
+	minWindow = 1024
+
+	// settingTimeout is short, because commits wait for it.
+	settingTimeout = 2 * time.Second
+)
+
+// metadataLimit is how much metadata a session's commits may have.
+type metadataLimit struct {
+	// change is added to the brokers' default. Only the committer writes it.
+	change   atomic.Int64
+	heldBack atomic.Pointer[holdUp]
+}
+
+// holdUp is a partition whose window would take more than its checkpoint can.
+type holdUp struct {
+	at         topicPartition
+	unfinished int
+}
+
+func (m *metadataLimit) bytes() int    { return defaultMetadataBytes + int(m.change.Load()) }
+func (m *metadataLimit) set(bytes int) { m.change.Store(int64(bytes - defaultMetadataBytes)) }
+
+// brokerLimit asks the coordinator for its limit, once. It returns 0 if it has asked
+// before or is not told, as that takes a right on the cluster.
+func (c *committer) brokerLimit(life context.Context) int {
+	if c.askedLimit || c.t.opts.NoDeclare {
+		return 0
+	}
+	c.askedLimit = true
+	ctx, cancel := context.WithTimeout(life, settingTimeout)
+	defer cancel()
+	found, err := askAny(ctx, c.t.cluster, (*sarama.Broker).FindCoordinator, sarama.FindCoordinatorRequest{Version: 2, CoordinatorKey: c.sub.Group()})
+	if err != nil || found.Err != sarama.ErrNoError || found.Coordinator == nil {
+		return 0
+	}
+	res, err := send(ctx, c.t.cluster.pool, found.Coordinator.Addr(), (*sarama.Broker).DescribeConfigs, &sarama.DescribeConfigsRequest{
+		Version: 2, Resources: []*sarama.ConfigResource{{
+			Type: sarama.BrokerResource, Name: strconv.Itoa(int(found.Coordinator.ID())), ConfigNames: []string{settingMetadataBytes},
+		}},
+	})
+	if err != nil {
+		return 0
+	}
+	for _, resource := range res.Resources {
+		for _, entry := range resource.Configs {
+			if limit, _ := strconv.Atoi(entry.Value); entry.Name == settingMetadataBytes && limit > 0 {
+				return min(limit, maxMetadataBytes)
+			}
+		}
+	}
+	return 0
+}
+
+// shrinkMetadata follows a commit that the broker found too large.
+func (c *committer) shrinkMetadata(life context.Context) {
+	tried := c.metadata.bytes()
+	limit := cmp.Or(c.brokerLimit(life), tried)
+	if limit >= tried {
+		limit = tried / 2
+	}
+	c.metadata.set(limit)
+	c.t.opts.Logger.Warn("kafka: the broker's "+settingMetadataBytes+" is too low for a commit, so a hand-over may repeat messages",
+		"group", c.sub.Group(), "trying", limit)
+}
+
+// answerHoldUp makes room for a partition that the metadata holds back, or warns once.
+func (c *committer) answerHoldUp(life context.Context) {
+	held := c.metadata.heldBack.Swap(nil)
+	if held == nil || c.warnedHoldUp {
+		return
+	}
+	limit := c.brokerLimit(life)
+	if limit > c.metadata.bytes() {
+		c.metadata.set(limit)
+		c.metadata.heldBack.Store(nil)
+		for _, cl := range c.owned() {
+			signal(cl.feed.ready)
+		}
+		return
+	}
+	c.metadata.set(cmp.Or(limit, c.metadata.bytes()))
+	c.warnedHoldUp = true
+	c.t.opts.Logger.Warn("kafka: the commit's metadata holds a partition back, as it can record no more unfinished messages; "+
+		"look for a slow or failing key, or raise the brokers' "+settingMetadataBytes,
+		"group", c.sub.Group(), "topic", held.at.topic, "partition", held.at.partition,
+		"unfinished", held.unfinished, "window", c.sub.Window, "metadata_bytes", c.metadata.bytes())
+}

@@ -1,6 +1,7 @@
 package rabbitmq_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"maps"
@@ -62,8 +63,12 @@ func (s sealing) Marshal(msg *message.Message) (amqp.Publishing, error) {
 	return s.DefaultMarshaler.Marshal(msg)
 }
 
-func (sealing) Unmarshal(amqp.Delivery) (*message.Message, error) {
-	return nil, errors.New("it is not sealed")
+func (s sealing) Unmarshal(d amqp.Delivery) (_ *message.Message, err error) {
+	var sealed bool
+	if d.Body, sealed = bytes.CutPrefix(d.Body, []byte("sealed:")); !sealed {
+		return nil, errors.New("it is not sealed")
+	}
+	return s.DefaultMarshaler.Unmarshal(d)
 }
 
 func TestDeadLetterAndRedriveKeepAllThatTheOriginalHad(t *testing.T) {
@@ -87,13 +92,16 @@ func TestDeadLetterAndRedriveKeepAllThatTheOriginalHad(t *testing.T) {
 		"properties and types": {sent: typed},
 		"with a marshaler":     {typed, watermillamqp.DefaultMarshaler{MessageUUIDHeaderKey: "team-id"}},
 		"unreadable":           {amqp.Publishing{Headers: amqp.Table{transports.HeaderID: "1"}}, sealing{}},
+		"a changed body":       {amqp.Publishing{AppId: "shop", Body: []byte("sealed:body"), Headers: amqp.Table{transports.HeaderID: "1"}}, sealing{}},
 		"Kafka's spelling":     {sent: amqp.Publishing{Headers: amqp.Table{transports.HeaderID: "1", "ce_specversion": "1.0", "ce_type": "t"}}},
 		"one property":         {sent: amqp.Publishing{AppId: "shop", Headers: amqp.Table{transports.HeaderID: "1"}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			operator, want := connect(t, url, nil), test.sent // with no marshaler, as the command has none
-			want.DeliveryMode, want.Body = amqp.Persistent, []byte("body")
+			if want.DeliveryMode = amqp.Persistent; want.Body == nil {
+				want.Body = []byte("body")
+			}
 			sub := declared(t, operator, 1)
 			rawPublish(t, rawChannel(t, url), sub.Topic, "", want)
 			for round := range 2 {

@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"bytes"
+	"hash/maphash"
 	"maps"
 	"strconv"
 	"strings"
@@ -26,17 +27,27 @@ func propertyHeader(name string) bool {
 }
 
 // original is a delivery that encoding its message would not reproduce.
+// It shares no body with the message, whose own may wait on disk.
 type original struct {
-	sent amqp.Publishing
-	read transports.Message
+	sent amqp.Publishing    // has a body only if a marshaler changed it
+	read transports.Message // has none
+
+	unmarshaled uint64 // the hash of such a changed body, or else 0
 }
 
+func bodyHash(body []byte) uint64 { return maphash.Bytes(fingerprintSeed, body) | 1 }
+
 func newOriginal(d *amqp.Delivery, read transports.Message) *original {
-	return &original{read: read, sent: amqp.Publishing{
+	o := &original{read: read, sent: amqp.Publishing{
 		Headers: d.Headers, ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, Priority: d.Priority,
 		CorrelationId: d.CorrelationId, ReplyTo: d.ReplyTo, Expiration: d.Expiration, MessageId: d.MessageId,
-		Timestamp: d.Timestamp, Type: d.Type, UserId: d.UserId, AppId: d.AppId, Body: d.Body,
+		Timestamp: d.Timestamp, Type: d.Type, UserId: d.UserId, AppId: d.AppId,
 	}}
+	if !bytes.Equal(read.Body, d.Body) {
+		o.sent.Body, o.unmarshaled = d.Body, bodyHash(read.Body)
+	}
+	o.read.Body = nil
+	return o
 }
 
 // hasProperties reports whether d has one that the built-in format never sets.
@@ -68,13 +79,7 @@ func (o *original) Properties() map[string]string {
 }
 
 // Size implements [transports.Original].
-func (o *original) Size() int {
-	size := headerBytes(&o.sent)
-	if len(o.sent.Body) != len(o.read.Body) { // a marshaler made the message's own
-		size += len(o.sent.Body)
-	}
-	return size
-}
+func (o *original) Size() int { return headerBytes(&o.sent) + len(o.sent.Body) }
 
 func deadHeader(name string) bool { return strings.HasPrefix(name, transports.HeaderDeadPrefix) }
 
@@ -90,7 +95,8 @@ func (o *original) readsAs(m *transports.Message) bool {
 		return true
 	}
 	r := &o.read
-	return m.ID == r.ID && m.Key == r.Key && m.Time.Equal(r.Time) && m.Tombstone == r.Tombstone && bytes.Equal(m.Body, r.Body) &&
+	return m.ID == r.ID && m.Key == r.Key && m.Time.Equal(r.Time) && m.Tombstone == r.Tombstone &&
+		(o.unmarshaled == 0 || o.unmarshaled == bodyHash(m.Body)) &&
 		covers(m.Headers, r.Headers) && covers(r.Headers, m.Headers)
 }
 
@@ -98,6 +104,9 @@ func (o *original) readsAs(m *transports.Message) bool {
 // for user to publish. It is persistent, and goes only where it is routed.
 func (o *original) copyFor(m *transports.Message, user string) amqp.Publishing {
 	p := o.sent
+	if o.unmarshaled == 0 {
+		p.Body = m.Body
+	}
 	p.DeliveryMode, p.Headers = amqp.Persistent, make(amqp.Table, len(o.sent.Headers))
 	for name, value := range o.sent.Headers {
 		if !deadHeader(name) && !deliveryCounter(name) {

@@ -154,10 +154,10 @@ func (g *mixedGroup) franz() (stop func()) {
 	}, client.Close)
 }
 
-func (g *mixedGroup) java() (stop func()) {
+func (g *mixedGroup) java(args ...string) (stop func()) {
 	servers.NeedKafkaTools(g.T)
 	command := servers.KafkaTool(context.Background(), "org.apache.kafka.tools.consumer.ConsoleConsumer",
-		"--bootstrap-server", servers.KafkaHosts(g.url), "--topic", g.topic.Name, "--group", g.name, "--from-beginning")
+		append(args, "--bootstrap-server", servers.KafkaHosts(g.url), "--topic", g.topic.Name, "--group", g.name, "--from-beginning")...)
 	output, err := command.StdoutPipe()
 	must(g.T, err)
 	must(g.T, command.Start())
@@ -177,7 +177,9 @@ func TestGroupPassesFromAnotherClientToUsAndBack(t *testing.T) {
 	for name, join := range map[string]func(*mixedGroup) func(){
 		"sarama":             func(g *mixedGroup) func() { return g.sarama() },
 		"sarama round robin": func(g *mixedGroup) func() { return g.sarama(sarama.NewBalanceStrategyRoundRobin()) },
-		"java":               (*mixedGroup).java,
+		"sarama sticky":      func(g *mixedGroup) func() { return g.sarama(sarama.NewBalanceStrategySticky()) },
+		"java":               func(g *mixedGroup) func() { return g.java() },
+		"java KIP-848":       func(g *mixedGroup) func() { return g.java("--command-property", "group.protocol=consumer") },
 		"franz-go":           (*mixedGroup).franz,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,10 +16,6 @@ import (
 const (
 	// Under protocolCooperative, members keep what they own through a rebalance.
 	protocolCooperative = "lanebus-cooperative-1"
-
-	// protocolSticky is the default of franz-go, and Java's second choice. Its
-	// leaders read the user data as their own, so it carries none.
-	protocolSticky = "cooperative-sticky"
 
 	// leaderMark is an entry without partitions by which a leader shows, in an
 	// assignment, that it has read the member's user data. User data in an assignment
@@ -30,8 +27,11 @@ const (
 
 // protocols are in the order of preference. The others are those of other clients,
 // whose leaders may move a partition without asking: "range" is the default of
-// sarama, Watermill, Java and librdkafka.
-var protocols = [...]string{protocolCooperative, "range", "roundrobin", protocolSticky}
+// sarama, Watermill, Java and librdkafka, and "cooperative-sticky" that of franz-go.
+var protocols = [...]string{protocolCooperative, "range", "roundrobin", "cooperative-sticky", "sticky"}
+
+// carriesData is false where another client's leader would read user data as its own.
+func carriesData(protocol string) bool { return !strings.HasSuffix(protocol, "sticky") }
 
 // leaderKind is who made an assignment. It is known only under another client's
 // protocol, or to a member that has asked for partitions.
@@ -126,7 +126,7 @@ func (m *membership) join(ctx context.Context, addr string, topics []string, own
 	req.GroupId, req.MemberId, req.ProtocolType = m.group, self.member, "consumer"
 	req.SessionTimeout, req.RebalanceTimeout = int32(m.timeout.Milliseconds()), int32(m.rebalanceTimeout().Milliseconds())
 	for _, protocol := range protocols {
-		if meta.UserData = m.data.encode(); protocol == protocolSticky {
+		if meta.UserData = m.data.encode(); !carriesData(protocol) {
 			meta.UserData = nil
 		}
 		if err := req.AddGroupProtocolMetadata(protocol, meta); err != nil {
@@ -162,7 +162,7 @@ func (m *membership) sync(ctx context.Context, addr string, joined *sarama.JoinG
 		}
 		for id, member := range members {
 			// Under an eager protocol, other members have let go of what they last owned.
-			if _, ours := dataOf(&member); !ours && result.eager && joined.GroupProtocol != protocolSticky {
+			if _, ours := dataOf(&member); !ours && result.eager && carriesData(joined.GroupProtocol) {
 				member.OwnedPartitions = nil
 				members[id] = member
 			}

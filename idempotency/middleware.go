@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/idempotency/internal/call"
+	"github.com/lanebus/lanebus/internal/attempt"
 )
 
 const (
@@ -65,6 +67,7 @@ func (g *guard) handle(ctx context.Context, m handler.Message[[]byte], next hand
 		return handler.Unavailable(fmt.Errorf("idempotency: claim: %w", err))
 	case done:
 		g.forget(key)
+		attempt.MarkRepeat(ctx)
 		g.opts.OnDuplicate(ctx, m.Meta)
 		return nil
 	case !succeeded:
@@ -76,8 +79,10 @@ func (g *guard) handle(ctx context.Context, m handler.Message[[]byte], next hand
 }
 
 func (g *guard) acquire(ctx context.Context, claim Claim) (done bool, err error) {
+	// The attempt's timeout is for the handler, not for the wait for a connection.
+	defer attempt.Pause(ctx)()
 	// An answer that takes longer than the lease is worthless.
-	bounded, cancel := context.WithTimeout(ctx, claim.Lease)
+	bounded, cancel := call.Within(ctx, claim.Lease)
 	defer cancel()
 	done, err = g.store.Acquire(bounded, claim)
 	if errors.Is(err, ErrBusy) && ctx.Value(heldKey(claim.Key)) != nil {
@@ -155,6 +160,7 @@ func (g *guard) complete(ctx context.Context, claim Claim) error {
 }
 
 func settle(ctx context.Context, claim Claim, step func(context.Context, Claim) error) error {
+	defer attempt.Pause(ctx)()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTimeout)
 	defer cancel()
 	return step(ctx, claim)

@@ -2,8 +2,11 @@ package idempotency
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/idempotency/internal/call"
+	"github.com/lanebus/lanebus/internal/attempt"
 )
 
 // TxStore keeps the marks of [Transactional] in the database that handlers write to.
@@ -27,14 +30,25 @@ func Transactional[Tx, T any](store TxStore[Tx], h func(context.Context, Tx, han
 	}
 	o := opts.resolve()
 	return func(ctx context.Context, m handler.Message[T]) error {
-		ran := false
-		err := store.Once(ctx, o.keyOf(kindMark, &m.Meta), func(tx Tx) error {
+		key, ran := o.keyOf(kindMark, &m.Meta), false
+		ctx = call.With(ctx, nameOf(key, &m.Meta))
+		err := store.Once(ctx, key, func(tx Tx) error {
 			ran = true
 			return h(ctx, tx, m)
 		})
 		if err == nil && !ran {
+			attempt.MarkRepeat(ctx)
 			o.OnDuplicate(ctx, m.Meta)
 		}
 		return err
 	}
+}
+
+// nameOf stands in for a missing key. A lane retries one message at a time, so
+// this confuses only messages that have no ID, no lane and the same time.
+func nameOf(key Key, meta *handler.Meta) string {
+	if key != "" {
+		return string(key)
+	}
+	return fmt.Sprintf("%q %q %q %q %d", meta.Subscription, meta.Topic, meta.Key, meta.ID, meta.Time.UnixNano())
 }

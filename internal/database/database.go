@@ -11,6 +11,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/lanebus/lanebus/internal/writegate"
 )
 
 // rollbackTimeout bounds a rollback, which must run even when its context has ended.
@@ -36,6 +38,14 @@ type Querier interface {
 // DB is a pool. Its own statements run at the server's default isolation level,
 // and are repeated while they fail with a conflict; see [IsConflict].
 type DB interface {
+	Pool
+
+	// Gate queues the transactions in which users' code runs.
+	Gate() *writegate.Gate
+}
+
+// Pool is the part of a [DB] that a driver provides.
+type Pool interface {
 	Querier
 
 	// Begin starts a read-committed transaction, whatever the default. On SQLite

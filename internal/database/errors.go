@@ -32,8 +32,8 @@ const (
 	sqliteCantOpen = 14
 )
 
-// FromServer reports whether err holds an answer of a database of that kind.
-func FromServer(d Dialect, err error) bool {
+// fromServer reports whether err holds an answer of a database of that kind.
+func fromServer(d Dialect, err error) bool {
 	if d == SQLite {
 		_, ok := errors.AsType[sqliteError](err)
 		return ok
@@ -43,9 +43,8 @@ func FromServer(d Dialect, err error) bool {
 }
 
 // IsDown reports whether err says that the database cannot be reached or cannot
-// take work now, so that nothing is wrong with the statement or its data. It
-// goes by the error alone, so any network error counts. The end of a context
-// does not.
+// take work now. It goes by the error alone, so any network error counts. The
+// end of a context does not. For a user's statement, see [CauseOf].
 func IsDown(err error) bool {
 	if err == nil {
 		return false

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/internal/backoff"
+	"github.com/lanebus/lanebus/internal/writegate"
 )
 
 // conflictPatience ends the wait for a lock that is never released, so that the
@@ -32,35 +33,39 @@ func Persist[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
 // persistent is a pool whose statements, each a transaction of its own, are
 // repeated after a conflict.
 type persistent struct {
-	DB
-	connections func() (inUse, limit int)
+	Pool
+	gate *writegate.Gate
 }
 
-// Persistent gives a driver's pool the behaviour that [DB] promises. A limit
-// of 0 connections means none.
-func Persistent(db DB, connections func() (inUse, limit int)) DB { return persistent{db, connections} }
+// Persistent gives a driver's pool the behaviour that [DB] promises.
+func Persistent(pool Pool, gate *writegate.Gate) DB { return persistent{pool, gate} }
+
+func (p persistent) Gate() *writegate.Gate { return p.gate }
 
 // persistIn is [Persist] that tells a crowded pool from a silent database. The
 // drivers report both as a bare deadline.
 func persistIn[T any](ctx context.Context, p persistent, attempt func() (T, error)) (T, error) {
 	result, err := Persist(ctx, attempt)
+	if IsRefusal(err) {
+		p.gate.Refused()
+	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		if inUse, limit := p.connections(); limit > 0 && inUse >= limit {
-			err = fmt.Errorf("%w (every connection of the pool is in use: it has %d, and each transactional handler holds one)", err, limit)
+		if usage := p.gate.Usage(); usage.Exhausted() {
+			err = fmt.Errorf("%w (%v)", err, usage)
 		}
 	}
 	return result, err
 }
 
 func (p persistent) Exec(ctx context.Context, statement string, args ...any) (int64, error) {
-	return persistIn(ctx, p, func() (int64, error) { return p.DB.Exec(ctx, statement, args...) })
+	return persistIn(ctx, p, func() (int64, error) { return p.Pool.Exec(ctx, statement, args...) })
 }
 
 func (p persistent) Query(ctx context.Context, each func(Row) error, statement string, args ...any) error {
 	var final error // once a row was seen, a repeat would show it twice
 	_, err := persistIn(ctx, p, func() (struct{}, error) {
 		seen := false
-		err := p.DB.Query(ctx, func(row Row) error {
+		err := p.Pool.Query(ctx, func(row Row) error {
 			seen = true
 			return each(row)
 		}, statement, args...)
@@ -73,9 +78,9 @@ func (p persistent) Query(ctx context.Context, each func(Row) error, statement s
 }
 
 func (p persistent) Begin(ctx context.Context) (Tx, error) {
-	return persistIn(ctx, p, func() (Tx, error) { return p.DB.Begin(ctx) })
+	return persistIn(ctx, p, func() (Tx, error) { return p.Pool.Begin(ctx) })
 }
 
 func (p persistent) BeginAtDefault(ctx context.Context) (Tx, error) {
-	return persistIn(ctx, p, func() (Tx, error) { return p.DB.BeginAtDefault(ctx) })
+	return persistIn(ctx, p, func() (Tx, error) { return p.Pool.BeginAtDefault(ctx) })
 }

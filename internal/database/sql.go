@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/lanebus/lanebus/internal/writegate"
 )
 
 // FromSQL wraps db, and asks it which database it is.
@@ -13,12 +15,12 @@ func FromSQL(ctx context.Context, db *sql.DB) (DB, error) {
 	if db == nil {
 		return nil, errors.New("the database is nil")
 	}
-	connections := func() (inUse, limit int) {
+	usage := func() writegate.Usage {
 		stats := db.Stats()
-		return stats.InUse, stats.MaxOpenConnections
+		return writegate.Usage{InUse: stats.InUse, Open: stats.OpenConnections, Limit: stats.MaxOpenConnections, Waited: stats.WaitDuration}
 	}
 	// SQLite is asked second, because a failed statement goes into PostgreSQL's log.
-	asker := Persistent(sqlPool{sqlQuerier{db, Postgres}, db}, connections)
+	asker := Persistent(sqlPool{sqlQuerier{db, Postgres}, db}, writegate.For(db, false, usage))
 	version, err := Value[string](ctx, asker, "SELECT version()")
 	switch {
 	case err == nil && strings.HasPrefix(version, "PostgreSQL"):
@@ -31,7 +33,7 @@ func FromSQL(ctx context.Context, db *sql.DB) (DB, error) {
 	if _, err := Value[string](ctx, asker, "SELECT sqlite_version()"); err != nil {
 		return nil, fmt.Errorf("the database is neither PostgreSQL nor SQLite: %w", err)
 	}
-	return Persistent(sqlPool{sqlQuerier{db, SQLite}, db}, connections), nil
+	return Persistent(sqlPool{sqlQuerier{db, SQLite}, db}, writegate.For(db, true, usage)), nil
 }
 
 // FromSQLTx wraps a transaction that the caller began and will end.

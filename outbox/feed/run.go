@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lanebus/lanebus/internal/attempt"
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/outbox/feed/internal/checkpoints"
 )
@@ -145,7 +146,7 @@ func (r *runner) start(ctx context.Context, hold checkpoints.Hold) {
 	w.log = r.log.With("segment", hold.Segment)
 	w.stop = sync.OnceFunc(func() { close(w.stopping) })
 	r.workers[hold.Segment] = w
-	r.active.Go(func() { w.run(working) })
+	r.active.Go(func() { w.run(attempt.WithStopping(working, w.stopping)) })
 	r.active.Go(func() { w.limitDrain(working) })
 }
 

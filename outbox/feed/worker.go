@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lanebus/lanebus/internal/attempt"
 	"github.com/lanebus/lanebus/internal/backoff"
 	"github.com/lanebus/lanebus/outbox/feed/internal/checkpoints"
 )
@@ -45,7 +46,7 @@ func (w *worker) run(ctx context.Context) {
 	for failures := 1; ; failures++ {
 		before := w.hold.Position
 		err := follow(ctx)
-		if err == nil {
+		if err == nil || errors.Is(err, attempt.ErrStopping) {
 			_ = w.store.Release(ctx, w.hold) // or else the runner does
 			return
 		}

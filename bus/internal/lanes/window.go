@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/lanebus/lanebus/internal/attempt"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -49,6 +50,7 @@ type Window struct {
 	changed     chan struct{}
 	unsignalled int
 	signalTimer *time.Timer
+	revoked     chan struct{}
 	drained     chan struct{}
 	drainTimer  *time.Timer
 }
@@ -59,7 +61,8 @@ func (s *Scheduler) Own(ctx context.Context, partition, limit int) *Window {
 		limit = s.cfg.Window
 	}
 	w := &Window{s: s, partition: partition, limit: limit, changed: make(chan struct{}, 1), drained: make(chan struct{})}
-	w.ctx, w.cancel = context.WithCancelCause(ctx)
+	w.revoked = make(chan struct{})
+	w.ctx, w.cancel = context.WithCancelCause(attempt.WithStopping(ctx, w.revoked))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.windows[w] = struct{}{}
@@ -189,6 +192,7 @@ func (w *Window) revoke() {
 		return
 	}
 	w.state = windowRevoked
+	close(w.revoked)
 	w.leaveLanes()
 	if w.closeIfDrained(); w.state == windowClosed {
 		return

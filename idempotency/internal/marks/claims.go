@@ -4,11 +4,18 @@ import (
 	"context"
 
 	"github.com/lanebus/lanebus/idempotency"
+	"github.com/lanebus/lanebus/idempotency/internal/call"
 	"github.com/lanebus/lanebus/internal/database"
 )
 
 // Acquire implements [idempotency.ClaimStore].
 func (s *Store) Acquire(ctx context.Context, c idempotency.Claim) (done bool, err error) {
+	if s.gate.Usage().Exhausted() {
+		var abort context.CancelFunc
+		ctx, abort = context.WithCancel(ctx)
+		defer abort()
+		defer call.OnStopping(ctx, abort)()
+	}
 	taken, err := s.db.Exec(ctx, s.sql.acquire, string(c.Key), c.Token, c.Lease.Microseconds(), s.retention.Microseconds())
 	if err != nil || taken > 0 {
 		return false, err

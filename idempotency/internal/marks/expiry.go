@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/lanebus/lanebus/idempotency/internal/call"
+	"github.com/lanebus/lanebus/internal/attempt"
 )
 
 // Whoever writes a mark now and then deletes a batch of old ones. That needs no
@@ -35,7 +38,8 @@ func (s *Store) sweepIfDue(ctx context.Context) {
 	if s.written.Add(1)%marksPerSweep != 0 && (int64(now) < due || !s.sweepDue.CompareAndSwap(due, next)) {
 		return
 	}
-	bounded, cancel := context.WithTimeout(ctx, sweepTimeout)
+	defer attempt.Pause(ctx)()
+	bounded, cancel := call.Within(ctx, sweepTimeout)
 	defer cancel()
 	_, err := s.db.Exec(bounded, s.sql.expire)
 	switch failing := err != nil; {

@@ -34,6 +34,7 @@ type Store struct {
 	retention time.Duration
 	log       *slog.Logger
 	gate      *writegate.Gate
+	suspects  suspects
 
 	started      time.Time
 	written      atomic.Int64
@@ -57,7 +58,7 @@ func Open(ctx context.Context, db database.DB, opts *Options) (*Store, error) {
 	}
 	return &Store{
 		db: db, sql: statementsFor(db.Dialect(), schema.Table), retention: o.Retention, log: o.Logger,
-		gate: writegate.For(db.Dialect()), started: time.Now(),
+		gate: database.OpenGate(ctx, db), started: time.Now(),
 	}, nil
 }
 

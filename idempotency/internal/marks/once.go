@@ -1,23 +1,21 @@
 package marks
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/idempotency"
+	"github.com/lanebus/lanebus/idempotency/internal/call"
+	"github.com/lanebus/lanebus/internal/attempt"
 	"github.com/lanebus/lanebus/internal/database"
 )
 
-const (
-	// markPatience turns the wait for a frozen twin or a silent database into a
-	// retry, which the bus reports.
-	markPatience = 15 * time.Second
-
-	pingTimeout = 5 * time.Second
-)
+// startTimeout turns the wait for a connection, a frozen duplicate or a silent
+// database into a retry, which the bus reports.
+const startTimeout = 15 * time.Second
 
 // Rollback rolls a transaction back and, unlike [database.Tx], says whether
 // that worked: it is the one sure sign that a handler's connection was alive.
@@ -33,11 +31,30 @@ func (s *Store) Once(ctx context.Context, key idempotency.Key, rollback Rollback
 }
 
 func (s *Store) once(ctx context.Context, key idempotency.Key, rollback Rollback, work func(database.Tx) error) (marked bool, err error) {
-	if err := s.gate.Enter(ctx); err != nil {
-		return false, unavailable("wait for the write lock", err)
+	// The attempt's timeout is for the handler, not for the queue before it.
+	resume := attempt.Pause(ctx)
+	defer resume()
+
+	info := call.In(ctx)
+	t := try{message: cmp.Or(string(key), info.Message)}
+	// A nested call must not queue behind handlers that wait for its caller.
+	if !info.Holds(s.gate) {
+		turn, err := s.gate.Enter(ctx, s.suspects.mustRunAlone(t.message))
+		if err != nil {
+			return false, unavailable("wait for a connection", err)
+		}
+		defer turn.Leave()
+		info.Gate, t.alone = s.gate, turn.Alone()
+		defer func() { info.Gate = nil }()
 	}
-	defer s.gate.Leave()
-	tx, err := s.db.BeginAtDefault(ctx)
+	if t.alone {
+		t.newest = s.newestRecord(ctx)
+	}
+
+	// database/sql ties a transaction to the context that began it.
+	lasting, abort := context.WithCancel(ctx)
+	defer abort()
+	tx, err := s.begin(lasting, abort)
 	if err != nil {
 		return false, unavailable("begin", err)
 	}
@@ -46,23 +63,39 @@ func (s *Store) once(ctx context.Context, key idempotency.Key, rollback Rollback
 	if fresh, err := s.mark(ctx, tx, key); err != nil || !fresh {
 		return false, err
 	}
+	resume()
+	t.began, t.usage = time.Now(), s.gate.Usage()
 	if err := work(tx); err != nil {
 		undo, cancel := database.RollbackContext(ctx)
 		defer cancel()
-		return false, s.blame(ctx, err, rollback(undo, tx))
+		return false, s.blame(ctx, t, err, rollback(undo, tx))
 	}
 	if err := tx.Commit(ctx); err != nil {
-		return false, s.blame(ctx, fmt.Errorf("idempotency: commit: %w", err), err)
+		return false, s.blame(ctx, t, fmt.Errorf("idempotency: commit: %w", err), err)
 	}
+	s.suspects.committed(t)
 	return key != "", nil
 }
 
-// mark waits for a twin's transaction to end, as the primary key makes it.
+// begin aborts ctx if no transaction has begun in time.
+func (s *Store) begin(ctx context.Context, abort func()) (database.Tx, error) {
+	if s.gate.Usage().Exhausted() {
+		defer call.OnStopping(ctx, abort)()
+	}
+	timer := time.AfterFunc(startTimeout, abort)
+	tx, err := s.db.BeginAtDefault(ctx)
+	if !timer.Stop() && err != nil {
+		err = fmt.Errorf("got no connection or no write lock for %v: %w", startTimeout, err)
+	}
+	return tx, err
+}
+
+// mark waits for a duplicate's transaction to end, as the primary key makes it.
 func (s *Store) mark(ctx context.Context, tx database.Tx, key idempotency.Key) (fresh bool, err error) {
 	if key == "" {
 		return true, nil
 	}
-	bounded, cancel := context.WithTimeout(ctx, markPatience)
+	bounded, cancel := call.Within(ctx, startTimeout)
 	defer cancel()
 	inserted, err := tx.Exec(bounded, s.sql.mark, string(key), s.retention.Microseconds())
 	switch {
@@ -73,40 +106,6 @@ func (s *Store) mark(ctx context.Context, tx database.Tx, key idempotency.Key) (
 	default:
 		return false, unavailable("write the mark", err)
 	}
-}
-
-// blame makes err [handler.Unavailable] if the database caused it. ending is
-// the result of the commit or the rollback. A handler's error alone cannot
-// tell: it may hide its cause, or be a network error from somewhere else.
-func (s *Store) blame(ctx context.Context, err, ending error) error {
-	switch {
-	case database.FromServer(s.db.Dialect(), err) && (database.IsDown(err) || database.IsConflict(err)):
-	case ending == nil:
-		return err
-	case database.IsDown(ending) && ctx.Err() == nil && !cancelled(err):
-	case s.answers(ctx):
-		// Drivers close a connection whose statement is cancelled. That must
-		// use an attempt, or a message that is always too slow is retried for ever.
-		return err
-	}
-	return handler.Unavailable(err)
-}
-
-// cancelled goes by the words, which survive a handler's %v.
-func cancelled(err error) bool {
-	text := fmt.Sprint(err)
-	return strings.Contains(text, context.DeadlineExceeded.Error()) || strings.Contains(text, context.Canceled.Error()) ||
-		strings.Contains(text, "canceling statement")
-}
-
-func (s *Store) answers(ctx context.Context) bool {
-	if s.db.Dialect() == database.SQLite {
-		return true // it has no connection to lose
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), pingTimeout)
-	defer cancel()
-	_, err := s.db.Exec(ctx, "SELECT 1")
-	return err == nil
 }
 
 func unavailable(step string, err error) error {

@@ -23,7 +23,7 @@ func schemaOf(d database.Dialect, table database.Table) database.Schema {
 }
 
 type statements struct {
-	mark, acquire, isDone, renew, complete, release, expire string
+	mark, acquire, isDone, renew, complete, release, expire, newest string
 }
 
 func statementsFor(d database.Dialect, table database.Table) statements {
@@ -37,6 +37,7 @@ func statementsFor(d database.Dialect, table database.Table) statements {
 		renew:    fill(`UPDATE {table} SET held_until = {now} + $3, expires_at = {now} + $3 + $4 WHERE key = $1 AND holder = $2`),
 		complete: fill(`UPDATE {table} SET holder = NULL, held_until = NULL, expires_at = {now} + $3 WHERE key = $1 AND holder = $2`),
 		release:  fill(`DELETE FROM {table} WHERE key = $1 AND holder = $2`),
+		newest:   fill(`SELECT coalesce(max(expires_at), 0) FROM {table}`),
 		expire: fill(d.Pick(
 			`DELETE FROM {table} WHERE key = ANY (ARRAY(
 				SELECT key FROM {table} WHERE expires_at < {now} ORDER BY expires_at LIMIT {batch} FOR UPDATE SKIP LOCKED))`,

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/writegate"
 )
 
 // FromPool wraps pool. The result is also a [database.Listener].
@@ -19,11 +20,14 @@ func FromPool(pool *pgxpool.Pool) (database.DB, error) {
 	if pool == nil {
 		return nil, errors.New("the pool is nil")
 	}
-	connections := func() (inUse, limit int) {
+	gate := writegate.For(pool, false, func() writegate.Usage {
 		stat := pool.Stat()
-		return int(stat.AcquiredConns()), int(stat.MaxConns())
-	}
-	return listener{database.Persistent(pgxPool{querier{pool}, pool}, connections), pool}, nil
+		return writegate.Usage{
+			InUse: int(stat.AcquiredConns()), Open: int(stat.TotalConns()), Limit: int(stat.MaxConns()),
+			Waited: stat.EmptyAcquireWaitTime(), GaveUp: stat.CanceledAcquireCount(),
+		}
+	})
+	return listener{database.Persistent(pgxPool{querier{pool}, pool}, gate), pool}, nil
 }
 
 // FromTx wraps a transaction that the caller began and will end.

@@ -62,7 +62,7 @@ func Open[Tx any](ctx context.Context, db database.DB, native func(database.Tx) 
 	fill := strings.NewReplacer("{segments}", schema.Table.String(), "{runners}", schema.Table.With("_runners").String(),
 		"{sources}", schema.Table.With("_sources").String(),
 		"{now}", d.Now(), "{unless locked}", d.Pick("FOR UPDATE SKIP LOCKED", "")).Replace
-	return &Handle[Tx]{&Store{DB: db, Log: log, gate: writegate.For(d), fill: fill}, native}, nil
+	return &Handle[Tx]{&Store{DB: db, Log: log, gate: database.OpenGate(ctx, db), fill: fill}, native}, nil
 }
 
 // Schema returns the script that creates the tables.
@@ -107,10 +107,11 @@ func schemaOf(d database.Dialect, table database.Table) database.Schema {
 
 // InTx runs a transaction that users' code writes in.
 func (s *Store) InTx(ctx context.Context, work func(database.Tx) error) error {
-	if err := s.gate.Enter(ctx); err != nil {
+	turn, err := s.gate.Enter(ctx, false)
+	if err != nil {
 		return err
 	}
-	defer s.gate.Leave()
+	defer turn.Leave()
 	return database.InTxFrom(ctx, s.DB.BeginAtDefault, work)
 }
 

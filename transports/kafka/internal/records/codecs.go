@@ -17,7 +17,6 @@ import (
 // decoder unpacks one batch as a stream.
 type decoder interface {
 	io.Reader
-	cost() int64 // roughly the memory that it holds
 	release()
 }
 
@@ -26,10 +25,25 @@ const smallDecoderBytes = 128 << 10
 var (
 	gzipDecoders = sync.Pool{New: func() any { return new(gzipDecoder) }}
 	lz4Decoders  = sync.Pool{New: func() any { return &lz4Decoder{Reader: lz4.NewReader(nil)} }}
-	snappyBlocks = sync.Pool{New: func() any { return new(snappyDecoder) }}
 	zstdStreams  = sync.Pool{New: func() any { return newZstd() }}
 	zstdWholes   = sync.Pool{New: func() any { return newZstd(zstd.WithDecodeAllCapLimit(true)) }}
 )
+
+// decoderCost is roughly the memory that a decoder holds for a batch.
+func decoderCost(codec sarama.CompressionCodec, packed []byte) int64 {
+	switch {
+	case codec == sarama.CompressionZSTD:
+		return zstdWindow(packed) + 1<<20
+	case codec == sarama.CompressionLZ4 && len(packed) > 5:
+		return 2 * 256 << (2 * (packed[5] >> 4 & 7)) // two blocks, of the size in the frame's descriptor
+	case codec == sarama.CompressionSnappy:
+		block, _ := newSnappy(packed).nextBlock()
+		size, _ := s2.DecodedLen(block)
+		return max(int64(size), smallDecoderBytes)
+	default:
+		return smallDecoderBytes
+	}
+}
 
 func newDecoder(codec sarama.CompressionCodec, packed []byte, limit int) (decoder, error) {
 	switch codec {
@@ -38,18 +52,12 @@ func newDecoder(codec sarama.CompressionCodec, packed []byte, limit int) (decode
 		d.packed.Reset(packed)
 		return d, d.Reset(&d.packed)
 	case sarama.CompressionSnappy:
-		d := snappyBlocks.Get().(*snappyDecoder)
-		*d = snappyDecoder{packed: packed, block: d.block, limit: limit}
-		if len(packed) >= xerialHeaderBytes && bytes.HasPrefix(packed, xerialMagic) {
-			d.packed, d.framed = packed[xerialHeaderBytes:], true
-		}
+		d := newSnappy(packed)
+		d.limit = limit
 		return d, nil
 	case sarama.CompressionLZ4:
 		d := lz4Decoders.Get().(*lz4Decoder)
 		d.Reset(bytes.NewReader(packed))
-		if d.blockBytes = 4 << 20; len(packed) > 5 {
-			d.blockBytes = 256 << (2 * (packed[5] >> 4 & 7)) // as the frame's descriptor says
-		}
 		return d, nil
 	case sarama.CompressionZSTD:
 		d := &zstdDecoder{Decoder: zstdStreams.Get().(*zstd.Decoder), window: zstdWindow(packed)}
@@ -64,19 +72,12 @@ type gzipDecoder struct {
 	packed bytes.Reader
 }
 
-func (d *gzipDecoder) cost() int64 { return smallDecoderBytes }
-
 func (d *gzipDecoder) release() {
 	d.packed.Reset(nil)
 	gzipDecoders.Put(d)
 }
 
-type lz4Decoder struct {
-	*lz4.Reader
-	blockBytes int64
-}
-
-func (d *lz4Decoder) cost() int64 { return 2 * d.blockBytes }
+type lz4Decoder struct{ *lz4.Reader }
 
 func (d *lz4Decoder) release() {
 	d.Reset(nil)
@@ -102,10 +103,8 @@ func (d *zstdDecoder) Read(into []byte) (int, error) {
 	return n, err
 }
 
-func (d *zstdDecoder) cost() int64 { return d.window + 1<<20 }
-
 func (d *zstdDecoder) release() {
-	if _ = d.Reset(nil); d.cost() <= keptDecoderBytes {
+	if _ = d.Reset(nil); d.window < keptDecoderBytes {
 		zstdStreams.Put(d.Decoder)
 	}
 }
@@ -138,49 +137,4 @@ func unpackZstdWhole(packed, space []byte, limit int) (content []byte, fits bool
 		}
 		space = make([]byte, min(4*len(space), limit))
 	}
-}
-
-// Java clients frame snappy's blocks as the xerial library does; others send one bare block.
-var xerialMagic = []byte("\x82SNAPPY\x00")
-
-const xerialHeaderBytes = 16
-
-type snappyDecoder struct {
-	packed, block, unread []byte
-	framed                bool
-	limit                 int
-}
-
-func (d *snappyDecoder) Read(into []byte) (int, error) {
-	if len(d.unread) == 0 {
-		if len(d.packed) == 0 {
-			return 0, io.EOF
-		}
-		in, next := fields{}, d.packed
-		if d.framed {
-			in.rest = d.packed
-			next = in.sized()
-		}
-		size, err := s2.DecodedLen(next)
-		if err != nil {
-			return 0, err
-		}
-		if size > d.limit {
-			return 0, ErrTooLarge
-		}
-		if d.block, err = s2.Decode(d.block[:cap(d.block)], next); err != nil {
-			return 0, err
-		}
-		d.packed, d.unread = in.rest, d.block
-	}
-	n := copy(into, d.unread)
-	d.unread = d.unread[n:]
-	return n, nil
-}
-
-func (d *snappyDecoder) cost() int64 { return max(int64(cap(d.block)), smallDecoderBytes) }
-
-func (d *snappyDecoder) release() {
-	d.packed, d.unread = nil, nil
-	snappyBlocks.Put(d)
 }

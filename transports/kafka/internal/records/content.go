@@ -1,6 +1,7 @@
 package records
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,15 +15,19 @@ const (
 	// pieceBytes is how much is unpacked at a time. It takes a usual batch whole.
 	pieceBytes = 1<<20 + 1<<18
 
-	keptDecoderBytes = 32 << 20
+	keptDecoderBytes = 16 << 20
+
+	// Four small decoders may start at once, or one large one.
+	startingBytes    = 16 << 20
+	minStartingBytes = startingBytes / 4
 )
 
 type piece [pieceBytes]byte
 
 // These bound the whole process, however many partitions it reads.
 var (
-	pieces    = sync.Pool{New: func() any { return new(piece) }}
-	unpacking = make(chan struct{}, 4)
+	pieces   = sync.Pool{New: func() any { return new(piece) }}
+	starting = semaphore.NewWeighted(startingBytes)
 
 	// keptDecoders is the memory of the decoders that wait in the middle of a batch.
 	// One that gets no share starts over for each piece, which costs only time.
@@ -98,8 +103,15 @@ func (c *content) take(n int64) ([]byte, error) {
 }
 
 func (c *content) unpack(atLeast int) (err error) {
-	unpacking <- struct{}{}
-	defer func() { <-unpacking }()
+	cost := decoderCost(c.codec, c.packed)
+	if c.decoder == nil {
+		weight := min(max(cost, minStartingBytes), startingBytes)
+		if c.codec == sarama.CompressionZSTD && c.unpacked == 0 { // most likely it needs no window
+			weight = minStartingBytes
+		}
+		_ = starting.Acquire(context.Background(), weight) // its holders wait for nothing
+		defer starting.Release(weight)
+	}
 	if c.piece == nil {
 		c.piece = pieces.Get().(*piece)
 	}
@@ -128,7 +140,7 @@ func (c *content) unpack(atLeast int) (err error) {
 	}
 	c.unread, c.complete = space[:filled], err == io.EOF //nolint:errorlint // a wrapped EOF is a batch cut short
 	c.oversized = c.oversized || c.unpacked > int64(c.limit)
-	if cost := c.decoder.cost(); err == nil && c.kept == 0 && keptDecoders.TryAcquire(cost) {
+	if err == nil && c.kept == 0 && keptDecoders.TryAcquire(cost) {
 		c.kept = cost
 	}
 	if err != nil || c.kept == 0 {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -32,10 +33,14 @@ type deployment struct {
 	env     []string
 	started int
 	refunds []checker.Message
+
+	// On RabbitMQ 4.3, current members stand by while a released one consumes: outranking it would stall its queues.
+	releaseTakesAll bool
 }
 
 func newDeployment(t *testing.T, broker testenv.Broker) *deployment {
 	d := &deployment{t: t, db: dbtest.New(t, dbtest.Stdlib), dir: t.TempDir()}
+	d.releaseTakesAll = strings.HasPrefix(broker.URL, "amqp") && servers.RabbitMQAtLeast(t, broker.URL, "4.3")
 	d.env = append(os.Environ(), "BUS_URL="+broker.URL, "DATABASE_URL="+d.db.URL, "PREFIX="+testenv.Name(t), "HISTORY="+d.dir)
 	d.db.Exec(t,
 		"CREATE TABLE counters (key text PRIMARY KEY, seq int NOT NULL)",

@@ -2,6 +2,7 @@ package release_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/lanebus/lanebus/integration/internal/checker"
@@ -62,6 +63,9 @@ func (d *deployment) awaitWork(processes ...*process) {
 	}
 	for _, p := range processes {
 		for _, stream := range []string{"orders", "ledger", "totals"} {
+			if d.releaseTakesAll && stream != "totals" && len(processes) > 1 && !strings.HasPrefix(p.name, "released") {
+				continue
+			}
 			await(p.name+" to handle "+stream, fmt.Sprintf("stream = '%s' AND handler = '%s'", stream, p.name))
 		}
 		for _, writer := range processes {

@@ -1,6 +1,9 @@
 package rabbitmq
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // Consumer priorities. The broker gives each queue to its highest consumer.
 const (
@@ -8,6 +11,8 @@ const (
 	standingPriority = 0  // a member with no seat
 	reservePriority  = 1  // a seated member, on a queue that is not its share
 	sharePriority    = 2  // plus the seat, on a queue of its share
+
+	topPriority = math.MaxInt32 // takes a queue from anyone
 )
 
 // priorities returns the priority, on each of n queues, of the member in a seat.

@@ -3,7 +3,6 @@ package rabbitmq
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -20,11 +19,14 @@ type attachment struct {
 	ch         *amqp.Channel
 	closes     <-chan *amqp.Error
 	deliveries <-chan amqp.Delivery
+	successor  <-chan amqp.Delivery // of the consumer that it steps down for, if any
 	priority   int32
+	lastTag    uint64 // of the last delivery
 
 	window   transports.Window
 	changed  <-chan struct{}
-	waiting  []transports.Delivery // received, and not yet taken by the window
+	waiting  buffer // received, and not yet taken by the window
+	ledger   ledger
 	progress transports.Progress
 	acks     acks
 	acked    bool
@@ -36,9 +38,11 @@ func (a *attachment) serve(ctx context.Context) error {
 	a.acks.prefetch, a.ackTimer = a.prefetch, time.NewTimer(ackQuiet)
 	a.ackTimer.Stop()
 	defer a.ackTimer.Stop()
+	a.waiting.budget = a.budget
+	a.ledger = ledger{prefetch: a.prefetch, log: a.log.With("queue", a.queue)}
 	err := a.pump(ctx)
 	a.current.Store(notConsuming)
-	a.waiting = nil
+	a.waiting.discard()
 	if a.window != nil {
 		if err == nil {
 			err = a.drain()
@@ -46,13 +50,14 @@ func (a *attachment) serve(ctx context.Context) error {
 		a.window.Lose()
 	}
 	defer a.conn.guard(ctx, leaveTimeout)()
-	if err == nil && a.acked {
-		err = fence(a.ch, a.queue)
+	if err == nil {
+		err = a.release(ctx)
 	}
 	if err != nil && a.window == nil {
 		err = unlessStopped(ctx, err)
 	}
-	_ = a.ch.Close() // if it fails the channel is gone too, and the fence has passed
+	a.close()
+	a.heldUntil.Store(0)
 	return err
 }
 
@@ -69,7 +74,10 @@ func (a *attachment) pump(ctx context.Context) error {
 			if !ok {
 				return a.whyEnded()
 			}
+			a.lastTag = d.DeliveryTag
+			a.heldUntil.Store(stillHeld)
 			if a.window == nil {
+				a.unverified.Store(false)
 				if a.outranked() {
 					return nil
 				}
@@ -78,21 +86,22 @@ func (a *attachment) pump(ctx context.Context) error {
 				signal(a.claimed) // the last owner may have left a seat that only a claim shows to be free
 			}
 			a.receive(&d)
-			a.offer()
+			err = a.waiting.offer(a.window)
 		case <-a.changed:
-			err = a.acknowledge(false)
-			a.offer()
+			if err = a.acknowledge(false); err == nil {
+				err = a.waiting.offer(a.window)
+			}
 		case <-a.ackTimer.C:
 			err = a.acknowledge(true)
 		case <-a.nudge:
-			if a.wanted.Load() != a.priority || a.window != nil && a.outranked() {
+			if a.wanted.Load() != a.priority || a.window != nil && a.outranked() || a.window == nil && a.verify.Load() {
 				return nil
 			}
 		case <-ctx.Done():
 			return nil
 		}
 		if err != nil {
-			return a.whyEnded()
+			return err
 		}
 	}
 }
@@ -107,7 +116,13 @@ func (a *attachment) whyEnded() error {
 // receive takes d and whatever else has arrived.
 func (a *attachment) receive(d *amqp.Delivery) {
 	for more := true; more; {
-		a.waiting = append(a.waiting, a.transport.wire.decode(a.sub.Topic, d))
+		a.lastTag = d.DeliveryTag
+		delivery := a.transport.wire.decode(a.sub.Topic, d)
+		a.ledger.add(&delivery)
+		a.waiting.add(delivery)
+		if a.waiting.overflowed() {
+			return // the window may have room, which saves a trip to the disk
+		}
 		select {
 		case *d, more = <-a.deliveries:
 		default:
@@ -116,24 +131,31 @@ func (a *attachment) receive(d *amqp.Delivery) {
 	}
 }
 
-func (a *attachment) offer() {
-	if len(a.waiting) > 0 {
-		a.waiting = slices.Delete(a.waiting, 0, a.window.Offer(a.waiting))
-	}
-}
-
 // acknowledge sends what is due, or with all, everything that has finished.
 func (a *attachment) acknowledge(all bool) error {
 	a.window.Progress(&a.progress)
+	a.ledger.review(&a.progress)
+	if a.unfinished() == 0 {
+		a.heldUntil.Store(time.Now().UnixNano())
+	}
+	return a.sendAcks(all)
+}
+
+// sendAcks acts on the progress as it was last read.
+func (a *attachment) sendAcks(all bool) error {
 	a.conn.socket.hold()
 	defer a.conn.socket.release()
 	wait, err := a.acks.settle(&a.progress, time.Now(), all, a.ack)
+	a.progress.Finished = a.progress.Finished[:0]
 	if wait > 0 {
 		a.ackTimer.Reset(wait)
 	} else {
 		a.ackTimer.Stop()
 	}
-	return err
+	if err != nil {
+		return a.whyEnded()
+	}
+	return nil
 }
 
 func (a *attachment) ack(tag int64, multiple bool) error {
@@ -141,24 +163,28 @@ func (a *attachment) ack(tag int64, multiple bool) error {
 	return a.ch.Ack(uint64(tag), multiple)
 }
 
-// drain lets running handlers finish. It acknowledges them only at the end, because
+// untaken counts the deliveries that the window has not taken. Tags count from 1.
+func (a *attachment) untaken() int { return int(int64(a.lastTag) - max(a.progress.Next-1, 0)) }
+
+func (a *attachment) unfinished() int { return len(a.progress.Unfinished) + a.untaken() }
+
+// drain lets running handlers finish. It leaves their acknowledgements to release, because
 // each acknowledgement would fetch a message that nobody here will handle.
 func (a *attachment) drain() error {
 	drained := a.window.Revoke()
-	if a.acknowledge(true) != nil {
-		return a.whyEnded()
+	if err := a.acknowledge(true); err != nil {
+		return err
 	}
 	for {
 		select {
 		case <-drained:
-			if a.acknowledge(true) != nil {
-				return a.whyEnded()
-			}
+			a.window.Progress(&a.progress)
 			return nil
-		case _, ok := <-a.deliveries:
+		case d, ok := <-a.deliveries:
 			if !ok {
 				return a.whyEnded()
 			}
+			a.lastTag = d.DeliveryTag
 		}
 	}
 }

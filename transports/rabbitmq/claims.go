@@ -24,7 +24,12 @@ const (
 type claim struct {
 	Version    int    `json:"v"`
 	Member     string `json:"member"`
-	Priorities []int  `json:"priorities"` // by queue
+	Priorities []int  `json:"priorities"` // by queue, as the broker knows them
+
+	// The rest comes from members that consume with no priority.
+	Ranks []int `json:"ranks,omitempty"` // by queue: the priorities that its seat gives it
+	Busy  []int `json:"busy,omitempty"`  // the queues that it has lately had messages of
+	Ask   bool  `json:"ask,omitempty"`   // every member is to answer with a claim
 }
 
 // hear passes a claim on to the readers, and reports whether it comes from this member's own seat.
@@ -33,10 +38,32 @@ func (s *seating) hear(body []byte) (sameSeat bool) {
 	if json.Unmarshal(body, &c) != nil || c.Version != claimVersion || c.Member == s.id || len(c.Priorities) != len(s.readers) {
 		return false
 	}
-	for i, r := range s.readers {
-		r.rivalled(c.Priorities[i])
+	ranks := c.Priorities
+	if len(c.Ranks) == len(ranks) {
+		ranks = c.Ranks
 	}
-	return !s.standing() && slices.Equal(c.Priorities, priorities(s.seat, len(s.readers)))
+	for i, r := range s.readers {
+		switch {
+		case !s.level:
+			r.rivalled(c.Priorities[i])
+		case c.Priorities[i] > standingPriority:
+			r.unverified.Store(true)
+			r.rivalled(topPriority) // the broker prefers it, whatever the seats say
+		default:
+			r.rivalled(ranks[i])
+			// The broker gives a queue to whoever has waited longest, who may not know of this member.
+			if slices.Contains(c.Busy, i) && ranks[i] < int(r.current.Load()) {
+				signal(s.claimed)
+			}
+		}
+	}
+	if s.level {
+		s.watch.hear(&c)
+		if c.Ask {
+			signal(s.claimed)
+		}
+	}
+	return !s.standing() && slices.Equal(ranks, priorities(s.seat, len(s.readers)))
 }
 
 // announce sends a claim after every consume, not only on joining: a lower
@@ -85,6 +112,14 @@ func (s *seating) sendClaim(ctx context.Context) error {
 	c := claim{Version: claimVersion, Member: s.id}
 	for _, r := range s.readers {
 		c.Priorities = append(c.Priorities, int(r.current.Load()))
+	}
+	if s.level {
+		c.Ranks, c.Priorities, c.Ask = c.Priorities, make([]int, len(s.readers)), s.watch.ask.Swap(false)
+		for i, r := range s.readers {
+			if r.busy() {
+				c.Busy = append(c.Busy, i)
+			}
+		}
 	}
 	body, err := json.Marshal(c)
 	if err != nil {

@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 
@@ -17,6 +18,12 @@ type consumer struct {
 	conn      *connection
 	prefetch  int
 	readers   []*reader
+	budget    *bufferBudget
+	log       *slog.Logger
+
+	// level says that it consumes with no priority, so that it never outranks
+	// another consumer at the broker. Hand-overs then rest on announcements alone.
+	level bool
 
 	detached atomic.Int32  // readers that have yet to consume for the first time
 	claimed  chan struct{} // a reader has begun to consume, or to own its queue
@@ -40,6 +47,8 @@ func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, me
 
 	c := &consumer{transport: t, sub: sub, member: member, conn: conn, claimed: make(chan struct{}, 1)}
 	c.prefetch = cmp.Or(l.prefetch, t.opts.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, maxPrefetch), maxPrefetch))
+	c.level, c.log = keepsOutrankedConsumers(conn.client.Properties), t.opts.Logger.With("topic", sub.Topic, "subscription", sub.Name)
+	c.budget = &bufferBudget{limit: bufferBytes, queues: len(l.queues(sub)), prefetch: c.prefetch, pause: conn.socket.pause, log: c.log}
 	for partition, queue := range l.queues(sub) {
 		c.readers = append(c.readers, newReader(c, partition, queue))
 	}

@@ -3,7 +3,9 @@ package rabbitmq
 import (
 	"context"
 	"fmt"
+	"math"
 	"sync/atomic"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 )
@@ -13,6 +15,8 @@ const (
 	priorityArg = "x-priority"
 
 	notConsuming = fencePriority
+
+	stillHeld = math.MaxInt64
 )
 
 // reader keeps a member attached to one queue. Each attachment has a channel to
@@ -27,6 +31,10 @@ type reader struct {
 	current atomic.Int32 // the priority that it consumes with
 	rival   atomic.Int32 // the highest that others have claimed since it began to
 	nudge   chan struct{}
+
+	heldUntil  atomic.Int64 // when it last had an unfinished message, in Unix nanoseconds, or stillHeld
+	unverified atomic.Bool  // some other consumer may be the active one
+	verify     atomic.Bool  // it is to find that out, by stepping aside for a moment
 }
 
 func newReader(c *consumer, partition int, queue string) *reader {
@@ -48,6 +56,9 @@ func (r *reader) rivalled(priority int) {
 	}
 }
 
+// busy reports that the queue has lately been this member's.
+func (r *reader) busy() bool { return r.heldUntil.Load() > time.Now().Add(-watchPace).UnixNano() }
+
 func (r *reader) run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		a, err := r.attach(ctx)
@@ -65,6 +76,7 @@ func (r *reader) run(ctx context.Context) error {
 
 func (r *reader) attach(ctx context.Context) (*attachment, error) {
 	defer r.conn.guard(ctx, leaveTimeout)()
+	r.unverified.Store(!r.verify.Swap(false) || !r.awaitUnused(ctx))
 	ch, err := r.conn.client.Channel()
 	if err != nil {
 		return nil, err
@@ -74,7 +86,7 @@ func (r *reader) attach(ctx context.Context) (*attachment, error) {
 		return nil, err
 	}
 	var args amqp.Table
-	if a.priority != standingPriority {
+	if a.priority != standingPriority && !r.level {
 		args = amqp.Table{priorityArg: a.priority}
 	}
 	r.rival.Store(notConsuming)
@@ -89,19 +101,4 @@ func (r *reader) attach(ctx context.Context) (*attachment, error) {
 		}
 	}
 	return a, nil
-}
-
-// fence returns once the queue has the acknowledgements sent on ch. The broker
-// holds a burst of them back, and drops it if the channel closes; but consuming
-// and cancelling wait for the queue. Cancelling the real consumer instead would
-// start the next one ahead of the messages that this one has yet to give back.
-func fence(ch *amqp.Channel, queue string) error {
-	const tag = consumerTag + "-fence"
-	if err := ch.Qos(1, 0, false); err != nil {
-		return err
-	}
-	if _, err := ch.Consume(queue, tag, false, false, false, false, amqp.Table{priorityArg: int32(fencePriority)}); err != nil {
-		return err
-	}
-	return ch.Cancel(tag, false)
 }

@@ -35,6 +35,8 @@ type seating struct {
 	ch     *amqp.Channel
 	claims <-chan amqp.Delivery
 	shared atomic.Bool // its seat has absent consumers too, which may return
+
+	watch stallWatch
 }
 
 // occupancy is what a look at a seat shows. A seat that is missing is neither free nor taken.
@@ -47,6 +49,7 @@ func newSeating(c *consumer) *seating {
 	return &seating{
 		consumer: c, names: namesOf(c.sub), id: rand.Text(), looking: session{conn: c.conn},
 		broken: make([]time.Time, len(c.readers)+1), seat: len(c.readers),
+		watch: stallWatch{queues: make([]watchedQueue, len(c.readers)), answers: map[string]time.Time{}},
 	}
 }
 
@@ -55,8 +58,12 @@ func (s *seating) standing() bool { return s.seat == len(s.readers) }
 func (s *seating) keep(ctx context.Context) {
 	ticker := time.NewTicker(reviewPace.Delay(1))
 	defer ticker.Stop()
+	watching := time.NewTicker(watchPace)
+	defer watching.Stop()
 	for {
 		select {
+		case <-watching.C:
+			s.lookForStalls(ctx)
 		case d, ok := <-s.claims:
 			if !ok {
 				// A queue still answers a look while it is being deleted, and the broker

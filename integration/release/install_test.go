@@ -105,6 +105,8 @@ func TestInstallsFromAModuleProxy(t *testing.T) {
 func TestInstallsFromAGitURL(t *testing.T) {
 	r, repo := newRelease(t), filepath.Join(t.TempDir(), "repo")
 	must(t, modzip.Unzip(repo, r.Version, r.zip))
+	// A linked worktree's .git is a file, so it is zipped, and would aim these commands at the real repository.
+	must(t, os.RemoveAll(filepath.Join(repo, ".git")))
 	git := []string{"GIT_CONFIG_GLOBAL=" + filepath.Join(t.TempDir(), "gitconfig"), "GIT_ALLOW_PROTOCOL=file"}
 	for _, args := range [][]string{
 		{"config", "--global", "user.name", "test"},

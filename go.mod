@@ -3,6 +3,7 @@ module github.com/lanebus/lanebus
 go 1.26.0
 
 require (
+	github.com/Azure/go-amqp v1.7.0
 	github.com/IBM/sarama v1.62.0
 	github.com/ThreeDotsLabs/watermill v1.5.3
 	github.com/ThreeDotsLabs/watermill-amqp/v3 v3.0.2

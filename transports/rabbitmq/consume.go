@@ -44,6 +44,7 @@ func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, me
 		return failed(unlessStopped(ctx, err))
 	}
 	defer conn.close()
+	defer t.watch(ctx, sub, l, member)()
 
 	c := &consumer{transport: t, sub: sub, member: member, conn: conn, claimed: make(chan struct{}, 1)}
 	c.prefetch = cmp.Or(l.prefetch, t.opts.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, maxPrefetch), maxPrefetch))

@@ -6,8 +6,12 @@ import (
 	"errors"
 	"fmt"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/lanebus/lanebus/transports"
 )
+
+const declareHint = "declare=false creates nothing: run `lanebus declare` as a user who may configure"
 
 // Declare implements [transports.Transport]. With [Options.NoDeclare] it only
 // checks that the subscription exists as described.
@@ -35,25 +39,65 @@ func (t *Transport) declare(ctx context.Context, sub transports.Subscription) (l
 	if err := checkSupported(sub); err != nil {
 		return layout{}, err
 	}
-	l, err := askControl(ctx, t, func(s *session) (l layout, err error) {
+	v := t.inventoryOf(sub)
+	l, err := askControl(ctx, t, func(s *session) (layout, error) {
+		v.mu.Lock()
+		defer v.mu.Unlock()
 		if sub.Queue != "" {
-			if _, err = s.findQueue(sub.Queue); err == nil {
-				err = t.provide(s, deadLetterTopology(sub))
-			}
-			return l, err
+			return layout{}, t.declareOnQueue(s, sub, v)
 		}
-		if l, err = t.agreeOnLayout(s, sub); err == nil {
-			err = t.provideAll(s, sub, l)
-		}
-		return l, err
+		return t.declareOwn(s, sub, v)
 	})
 	if t.opts.NoDeclare && errors.Is(err, transports.ErrNotFound) {
-		return l, fmt.Errorf("%w (declare=false creates nothing: run `lanebus declare` as a user who may configure)", err)
+		return l, fmt.Errorf("%w (%s)", err, declareHint)
 	}
 	if err == nil && sub.Queue == "" {
 		t.layouts.Store(namesOf(sub), l)
 	}
 	return l, err
+}
+
+// declareOwn looks before it declares, since declaring hides what was deleted.
+func (t *Transport) declareOwn(s *session, sub transports.Subscription, v *inventory) (layout, error) {
+	mayDeclare, resuming := !t.opts.NoDeclare, sub.Resuming && v.parts != nil
+	if resuming {
+		if err := v.survey(s, sub, false, mayDeclare); err != nil {
+			return layout{}, err
+		}
+	}
+	l, fresh, err := t.agreeOnLayout(s, sub)
+	if err != nil {
+		return l, err
+	}
+	var past history
+	record := true
+	if mayDeclare && !fresh && (!resuming || v.unrecorded) {
+		if past, err = s.findHistory(sub, l); past.unrecorded {
+			record, err = v.checkUnrecorded(s, sub, l)
+		} else if err == nil && past.complete {
+			err = s.pinSource(sub, l) // or a changed source would be taken for a gap
+		}
+		if err != nil {
+			return l, err
+		}
+	}
+	v.unrecorded = !record
+	if v.parts == nil || l != v.layout || fresh && !resuming {
+		v.expect(sub, l)
+		resuming = false
+	}
+	if !resuming && !fresh {
+		if err := v.survey(s, sub, past.complete, mayDeclare); err != nil {
+			return l, err
+		}
+	}
+	if !mayDeclare {
+		return l, v.verdict(sub)
+	}
+	if err := s.declareAll(sub, l, record); err != nil {
+		return l, err
+	}
+	return l, v.settle(s, sub)
 }
 
 func checkSupported(sub transports.Subscription) error {
@@ -72,7 +116,8 @@ func (t *Transport) knownLayout(sub transports.Subscription) (layout, bool) {
 	return l, ok && sub.Queue == "" && l.ordered() != sub.Unordered
 }
 
-func (t *Transport) agreeOnLayout(s *session, sub transports.Subscription) (layout, error) {
+// agreeOnLayout also reports whether the subscription is new.
+func (t *Transport) agreeOnLayout(s *session, sub transports.Subscription) (l layout, fresh bool, err error) {
 	var want layout
 	if !sub.Unordered {
 		known, _ := t.knownLayout(sub)
@@ -80,15 +125,16 @@ func (t *Transport) agreeOnLayout(s *session, sub transports.Subscription) (layo
 		want.prefetch = cmp.Or(t.opts.Prefetch, known.prefetch, defaultPrefetch)
 	}
 	if sub.Config.Exchange != "" {
-		if err := s.findExchange(sub.Config.Exchange); err != nil {
-			return want, err
+		// A user who declares nothing needs no right on it, and checks the binding instead.
+		if err := s.findExchange(sub.Config.Exchange); err != nil && reply(err).Code != amqp.AccessRefused {
+			return want, false, err
 		}
 	}
-	read := s.pinLayout
 	if t.opts.NoDeclare {
-		read = s.findLayout
+		l, err = s.findLayout(namesOf(sub), want)
+	} else if l, fresh, err = s.surviving(namesOf(sub), want); err == nil {
+		l, err = s.pinLayout(namesOf(sub), l)
 	}
-	l, err := read(namesOf(sub), want)
 	switch {
 	case err != nil:
 	case l.ordered() == sub.Unordered:
@@ -100,20 +146,28 @@ func (t *Transport) agreeOnLayout(s *session, sub transports.Subscription) (layo
 		err = fmt.Errorf("%w: the prefetch is %d, and the subscription has %d; members that differ would reorder keys",
 			transports.ErrMismatch, want.prefetch, l.prefetch)
 	}
-	return l, err
+	return l, fresh, err
 }
 
-func (t *Transport) provideAll(s *session, sub transports.Subscription, l layout) error {
-	if err := t.provide(s, deadLetterTopology(sub)); err != nil {
-		return err
+// declareAll keeps the order that [session.findHistory] relies on.
+func (s *session) declareAll(sub transports.Subscription, l layout, recordSource bool) error {
+	// A fault of the dead letters must not keep a running subscription from being bound again.
+	deadErr := s.declare(deadLetterTopology(sub))
+	if deadErr != nil && !sub.Resuming {
+		return deadErr
 	}
-	if err := t.provide(s, backlogTopology(sub, l)); err != nil {
-		return err
+	backlog := backlogTopology(sub, l)
+	err := s.declare(topology{Exchanges: backlog.Exchanges})
+	if err == nil && recordSource {
+		err = s.pinSource(sub, l)
 	}
-	if t.opts.NoDeclare || !l.ordered() {
-		return nil // members can do without a seat that is missing
+	if err == nil {
+		err = s.declare(topology{Queues: backlog.Queues, Bindings: backlog.Bindings})
 	}
-	return s.declare(seatTopology(namesOf(sub), l.partitions))
+	if err == nil && l.ordered() {
+		err = s.declare(seatTopology(namesOf(sub), l.partitions))
+	}
+	return cmp.Or(err, deadErr)
 }
 
 func (t *Transport) provide(s *session, needed topology) error {

@@ -3,6 +3,7 @@ package rabbitmq
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -30,7 +31,7 @@ func classify(err error) error {
 	case amqp.PreconditionFailed:
 		return fmt.Errorf("%w: %w", transports.ErrMismatch, err)
 	case amqp.AccessRefused:
-		return fmt.Errorf("%w (a user with no right to configure needs declare=false in the URL)", err)
+		return fmt.Errorf("%w (a user with no right to configure needs declare=false in the URL, and a RabbitMQ other than 4.2.6 or 4.3.0)", err)
 	}
 	return err
 }
@@ -41,4 +42,20 @@ func closeReason(closes <-chan *amqp.Error) error {
 		return sent
 	}
 	return amqp.ErrClosed
+}
+
+// isDeleted tells a missing object from a queue whose node is down, which is also "not found".
+func isDeleted(err error) bool {
+	sent := reply(err)
+	return sent.Code == amqp.NotFound && (strings.Contains(sent.Reason, "- no queue ") || strings.Contains(sent.Reason, "- no exchange "))
+}
+
+// isRefusal reports an error that trying again will not mend by itself.
+func isRefusal(err error) bool {
+	if code := reply(err).Code; code == amqp.NotFound {
+		return isDeleted(err)
+	} else if code == amqp.AccessRefused {
+		return true
+	}
+	return errors.Is(err, transports.ErrNotFound) || errors.Is(err, transports.ErrMismatch) || errors.Is(err, errors.ErrUnsupported)
 }

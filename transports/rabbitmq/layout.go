@@ -80,8 +80,33 @@ func (s *session) pinLayout(n names, want layout) (layout, error) {
 
 // findLayout reads the layout without creating anything. The prefetch can only
 // be confirmed, not found.
-func (s *session) findLayout(n names, guess layout) (l layout, err error) {
-	if l.partitions, err = s.findPartitions(n, guess.partitions); err != nil || !l.ordered() {
+func (s *session) findLayout(n names, guess layout) (layout, error) {
+	if err := s.findExchange(n.settings()); err != nil {
+		return layout{}, err
+	}
+	return s.findMarkedLayout(n, guess)
+}
+
+// surviving returns the layout of queues whose settings were deleted, and want if
+// there are no such queues. Another layout would bind each key to a second queue.
+func (s *session) surviving(n names, want layout) (l layout, fresh bool, err error) {
+	if settled, err := found(s.findExchange(n.settings())); settled || err != nil {
+		return want, false, err
+	}
+	for _, name := range [...]string{n.partition(0), n.shared()} {
+		if _, err = s.findQueue(name); isDeleted(err) || reply(err).Code == amqp.AccessRefused {
+			continue
+		}
+		if l, err = s.findMarkedLayout(n, want); errors.Is(err, errNoMarker) {
+			return want, false, nil
+		}
+		return l, false, err
+	}
+	return want, true, nil
+}
+
+func (s *session) findMarkedLayout(n names, guess layout) (l layout, err error) {
+	if l.partitions, err = s.findMarkedPartitions(n, guess.partitions); err != nil || !l.ordered() {
 		return l, err
 	}
 	for _, l.prefetch = range [...]int{cmp.Or(guess.prefetch, defaultPrefetch), defaultPrefetch} {
@@ -89,14 +114,21 @@ func (s *session) findLayout(n names, guess layout) (l layout, err error) {
 			return l, err
 		}
 	}
-	return l, fmt.Errorf("%w: the subscription was declared with another prefetch: give that one in the URL", transports.ErrMismatch)
+	return l, fmt.Errorf("%w: the subscription was declared with another prefetch: give that one in the URL (there is no exchange %q)",
+		transports.ErrMismatch, n.prefetchMarker(cmp.Or(guess.prefetch, defaultPrefetch)))
 }
 
-// findPartitions tries the likely counts first, as the broker logs each miss.
 func (s *session) findPartitions(n names, guess int) (int, error) {
 	if err := s.findExchange(n.settings()); err != nil {
 		return 0, err
 	}
+	return s.findMarkedPartitions(n, guess)
+}
+
+var errNoMarker = fmt.Errorf("%w: the subscription is half declared, or is from a later Lanebus", transports.ErrNotFound)
+
+// findMarkedPartitions tries the likely counts first, as the broker logs each miss.
+func (s *session) findMarkedPartitions(n names, guess int) (int, error) {
 	candidates := []int{guess, transports.DefaultPartitions, 0, 4, 16, 1, 2, 32, buckets}
 	for count := range buckets {
 		candidates = append(candidates, count)
@@ -111,5 +143,5 @@ func (s *session) findPartitions(n names, guess int) (int, error) {
 			return count, err
 		}
 	}
-	return 0, fmt.Errorf("%w: the subscription is half declared, or is from a later Lanebus", transports.ErrNotFound)
+	return 0, fmt.Errorf("%w: exchange %q and its like are missing", errNoMarker, n.partitionsMarker(guess))
 }

@@ -74,7 +74,13 @@ func (t *tail) attach(ctx context.Context) (<-chan amqp.Delivery, error) {
 	}
 	if err := t.findKeeper(); reply(err).Code == amqp.NotFound {
 		return nil, fmt.Errorf("%w, and a tail would make the broker confirm messages that nothing keeps", transports.ErrNoSubscribers)
+	} else if reply(err).Code == amqp.AccessRefused {
+		t.conn.dialer.Logger.Warn("rabbitmq: no right to check that the topic has a subscription; if it has none, "+
+			"the broker confirms messages that only this tail gets", "topic", t.topic, "error", err)
 	} else if err != nil {
+		return nil, err
+	}
+	if _, err := t.channel(); err != nil {
 		return nil, err
 	}
 	t.queue = fmt.Sprintf("%.220s:tail.%s", t.topic, rand.Text())

@@ -42,6 +42,8 @@ func (n names) router() string         { return string(n) + "keys" }
 func (n names) fallback() string       { return string(n) + "other-keys" }
 func (n names) members() string        { return string(n) + "members" }
 func (n names) settings() string       { return string(n) + "settings" }
+func (n names) source() string         { return string(n) + "source" }
+func (n names) witness() string        { return string(n) + "witness" }
 func (n names) shared() string         { return string(n) + "all" }
 func (n names) partition(i int) string { return string(n) + strconv.Itoa(i) }
 func (n names) seat(i int) string      { return string(n) + "seat." + strconv.Itoa(i) }
@@ -109,7 +111,6 @@ func deadLetterTopology(sub transports.Subscription) topology {
 func backlogTopology(sub transports.Subscription, l layout) topology {
 	n, queues := namesOf(sub), l.queues(sub)
 	t := topology{Exchanges: []exchange{marker(n.partitionsMarker(l.partitions))}}
-	feed := binding{From: sub.Config.Exchange, Key: sub.Config.RoutingKey, To: queues[0]}
 	for _, name := range queues {
 		q := quorumQueue(name)
 		if l.ordered() {
@@ -124,16 +125,14 @@ func backlogTopology(sub transports.Subscription, l layout) topology {
 		for bucket, key := range routingKeys {
 			t.Bindings = append(t.Bindings, binding{From: router.Name, Key: key, To: queues[bucket%len(queues)]})
 		}
-		feed.To, feed.ToExchange = router.Name, true
 	}
-	if feed.From == "" {
-		feed.From = sub.Topic
+	if sub.Config.Exchange == "" {
 		subscribed := marker(subscribedMarker(sub.Topic))
 		subscribed.AutoDelete = true
 		t.Exchanges = append(t.Exchanges, topicExchange(sub.Topic), subscribed)
 		t.Bindings = append(t.Bindings, binding{From: subscribed.Name, To: queues[0]})
 	}
-	t.Bindings = append(t.Bindings, feed)
+	t.Bindings = append(t.Bindings, feedOf(sub, l))
 	return t
 }
 

@@ -42,6 +42,9 @@ type Transport struct {
 	// nothing else shares that one. Each Consume has a connection of its own.
 	publishing, control *link
 
+	inspector   *inspector
+	inventories sync.Map // seal -> *inventory
+
 	turn    atomic.Uint32 // deals keyless messages out
 	layouts sync.Map      // names -> layout, as last declared
 	counts  sync.Map      // names -> partitions, as last found
@@ -80,6 +83,7 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 		opts: s.Options, dialer: d, wire: wireFormat{marshaler: s.Marshaler},
 		publishing: &link{dialer: d, role: "publish"},
 		control:    &link{dialer: d, role: "control"},
+		inspector:  &inspector{dialer: d},
 	}
 	if _, err := t.publishing.get(ctx); err != nil {
 		d.close()

@@ -1,0 +1,138 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	amqp10 "github.com/Azure/go-amqp"
+)
+
+const (
+	managementNode = "/management"
+
+	// inspectTimeout bounds the wait for each answer. A resource alarm holds them all back.
+	inspectTimeout = 5 * time.Second
+
+	// inspectCredit is well above the most requests that are sent together. The
+	// broker ends a session that has no credit for an answer.
+	inspectCredit = 1024
+)
+
+// managementLink carries HTTP-like requests over an AMQP 1.0 connection of its own.
+type managementLink struct {
+	requests *amqp10.Sender
+	answers  *amqp10.Receiver
+	close    func()
+}
+
+// get sends all the requests before it reads the answers, which come in order.
+func (l *managementLink) get(ctx context.Context, paths []string) ([]any, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	silence := time.AfterFunc(inspectTimeout, cancel)
+	defer silence.Stop()
+	for n, path := range paths {
+		properties := &amqp10.MessageProperties{MessageID: uint64(n), To: &path, Subject: new("GET"), ReplyTo: new("$me")}
+		if err := l.requests.Send(ctx, &amqp10.Message{Properties: properties, Value: amqp10.Null{}}, nil); err != nil {
+			return nil, unlessSilent(ctx, err)
+		}
+		silence.Reset(inspectTimeout)
+	}
+	bodies := make([]any, len(paths))
+	for n, path := range paths {
+		answer, err := l.answers.Receive(ctx, nil)
+		if err != nil {
+			return nil, unlessSilent(ctx, err)
+		}
+		if p := answer.Properties; p == nil || p.Subject == nil || *p.Subject != "200" || p.CorrelationID != uint64(n) {
+			return nil, fmt.Errorf("GET %s: %v", path, answer.Value)
+		}
+		bodies[n] = answer.Value
+		silence.Reset(inspectTimeout)
+	}
+	return bodies, nil
+}
+
+func unlessSilent(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return errNoReply
+	}
+	return err
+}
+
+// openManagementLink connects as the control connection did, and for no longer than that lasts.
+func openManagementLink(ctx context.Context, c *connection) (*managementLink, error) {
+	config := c.dialer.config("inspect")
+	raw, err := dialTCP(ctx, c.address, config.Dial)
+	if err != nil {
+		return nil, err
+	}
+	stream := raw
+	if secure := config.TLSClientConfig.Clone(); secure != nil {
+		host, _, _ := net.SplitHostPort(c.address)
+		secure.ServerName = cmp.Or(secure.ServerName, host)
+		stream = tls.Client(raw, secure)
+	}
+	options := &amqp10.ConnOptions{
+		HostName: "vhost:" + config.Vhost, IdleTimeout: -1, // each request has a timeout
+		Properties: map[string]any{"product": "Lanebus", "connection_name": config.Properties["connection_name"]},
+	}
+	for _, auth := range config.SASL {
+		if fields := strings.SplitN(auth.Response(), "\x00", 3); auth.Mechanism() == "PLAIN" && len(fields) == 3 {
+			options.SASLType = amqp10.SASLTypePlain(fields[1], fields[2])
+			break
+		} else if auth.Mechanism() == "EXTERNAL" {
+			options.SASLType = amqp10.SASLTypeExternal("")
+			break
+		}
+	}
+	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
+	conn, err := amqp10.NewConn(ctx, stream, options)
+	if err != nil {
+		_ = raw.Close()
+		return nil, err
+	}
+	hangUp := func() {
+		defer time.AfterFunc(goodbyeTimeout, func() { _ = raw.Close() }).Stop()
+		_ = conn.Close() // the socket is closed either way
+	}
+	life, end := context.WithCancel(c.dialer.life)
+	link := &managementLink{close: end}
+	if err := c.dialer.spawn(func() {
+		defer hangUp()
+		defer end()
+		select {
+		case <-life.Done():
+		case <-c.gone:
+		}
+	}); err != nil {
+		hangUp()
+		return link, err
+	}
+	return link, link.attach(ctx, conn)
+}
+
+func (l *managementLink) attach(ctx context.Context, conn *amqp10.Conn) error {
+	const name = "lanebus-inspect"
+	session, err := conn.NewSession(ctx, nil)
+	if err != nil {
+		return err
+	}
+	paired, settled, first := map[string]any{"paired": true}, amqp10.SenderSettleModeSettled.Ptr(), amqp10.ReceiverSettleModeFirst.Ptr()
+	// The receiver grants its credit in the background, so it comes a round trip ahead.
+	l.answers, err = session.NewReceiver(ctx, managementNode, &amqp10.ReceiverOptions{
+		Name: name, Properties: paired, TargetAddress: managementNode, RequestedSenderSettleMode: settled, SettlementMode: first, Credit: inspectCredit,
+	})
+	if err != nil {
+		return err
+	}
+	l.requests, err = session.NewSender(ctx, managementNode, &amqp10.SenderOptions{
+		Name: name, Properties: paired, SourceAddress: managementNode, SettlementMode: settled, RequestedReceiverSettleMode: first,
+	})
+	return err
+}

@@ -1,0 +1,102 @@
+package rabbitmq
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+// feedOf is the binding by which messages enter the subscription.
+func feedOf(sub transports.Subscription, l layout) binding {
+	feed := binding{From: cmp.Or(sub.Config.Exchange, sub.Topic), Key: sub.Config.RoutingKey, To: l.queues(sub)[0]}
+	if l.ordered() {
+		feed.To, feed.ToExchange = namesOf(sub).router(), true
+	}
+	return feed
+}
+
+func sourceDigest(sub transports.Subscription) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", cmp.Or(sub.Config.Exchange, sub.Topic), sub.Config.RoutingKey, sub.Queue))
+	return fmt.Sprintf("%x", sum[:12])
+}
+
+// sourceMarker records the exchange and the routing key as [settingsMarker] does
+// the layout. Bindings cannot be listed, so nothing else tells a changed one from a deleted one.
+func sourceMarker(sub transports.Subscription) exchange {
+	e := marker(namesOf(sub).source())
+	e.Args = amqp.Table{alternateExchange: "lanebus:v1:source:" + sourceDigest(sub)}
+	return e
+}
+
+func sourceMismatch(sub transports.Subscription, l layout, doubt string) error {
+	feed := feedOf(sub, l)
+	return fmt.Errorf("%w: the subscription was created with another Exchange or RoutingKey%s; to change it, "+
+		"stop its members, create %v, remove the old binding, and delete exchange %q if it exists",
+		transports.ErrMismatch, doubt, part{binding: feed}, namesOf(sub).source())
+}
+
+// pinSource records the subscription's source, or fails if it has another.
+func (s *session) pinSource(sub transports.Subscription, l layout) error {
+	err := s.declareExchange(sourceMarker(sub))
+	switch reply(err).Code {
+	case amqp.PreconditionFailed:
+		return sourceMismatch(sub, l, "")
+	case amqp.AccessRefused:
+		return nil // it stays unrecorded, and is judged by its bindings
+	}
+	return err
+}
+
+// history is what earlier declarations have left.
+type history struct {
+	complete   bool // one of them got as far as binding the source
+	unrecorded bool // and no marker says which source that was
+}
+
+// findHistory relies on the order of declaring: the source's marker comes
+// before the queues, and the members' exchange after the source's binding.
+func (s *session) findHistory(sub transports.Subscription, l layout) (h history, err error) {
+	n := namesOf(sub)
+	var bindable bool
+	if l.ordered() {
+		if h.complete, err = found(s.findExchange(n.members())); h.complete {
+			bindable, err = found(s.findExchange(n.router()))
+		}
+	} else {
+		_, err = s.findQueue(n.shared())
+		bindable, err = found(err)
+	}
+	if !bindable {
+		return h, err
+	}
+	err = s.findExchange(n.source())
+	if h.unrecorded = isDeleted(err) || reply(err).Code == amqp.AccessRefused; h.unrecorded {
+		h.complete, err = true, nil
+	}
+	return h, err
+}
+
+// checkUnrecorded judges a subscription with no marker by its bindings, and
+// reports whether it could. Only one of a topic's own exchange is bound to [subscribedMarker].
+func (v *inventory) checkUnrecorded(s *session, sub transports.Subscription, l layout) (checked bool, err error) {
+	bound, _ := v.inspector.bound(s.conn, feedOf(sub, l), binding{From: subscribedMarker(sub.Topic), To: l.queues(sub)[0]})
+	switch {
+	case len(bound) == 0:
+		return false, nil
+	case bound[0] || bound[1] && sub.Config.Exchange == "":
+		return true, nil
+	}
+	return true, sourceMismatch(sub, l, ", or has lost its binding")
+}
+
+// found turns the answer to a passive declaration into yes or no.
+func found(err error) (bool, error) {
+	if isDeleted(err) {
+		return false, nil
+	}
+	return err == nil, err
+}

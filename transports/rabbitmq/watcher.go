@@ -1,0 +1,111 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lanebus/lanebus/internal/backoff"
+	"github.com/lanebus/lanebus/transports"
+)
+
+const (
+	subjectDamaged = "the subscription is not whole on the broker"
+
+	// sweepChecks is how many checks it takes to see every part once.
+	sweepChecks = 5
+)
+
+var (
+	checkPace = backoff.Policy{Min: 2 * time.Second, Max: 3 * time.Second}
+
+	errLayoutChanged = errors.New("it was declared again with other settings: restart this process")
+)
+
+// watcher keeps a running member's subscription whole. The broker tells a
+// consumer nothing when an exchange or a binding is deleted, so it has to look.
+type watcher struct {
+	transport *Transport
+	sub       transports.Subscription
+	layout    layout
+	member    transports.Member
+	inventory *inventory
+	refusal   error // of the last repair
+}
+
+// watch reports what the declaration found, and then watches until stop.
+func (t *Transport) watch(ctx context.Context, sub transports.Subscription, l layout, member transports.Member) (stop func()) {
+	sub.Resuming = true
+	w := &watcher{transport: t, sub: sub, layout: l, member: member, inventory: t.inventoryOf(sub)}
+	ctx, cancel := context.WithCancel(ctx)
+	faulty := w.report()
+	var running sync.WaitGroup
+	running.Go(func() {
+		for turn := 0; checkPace.Wait(ctx, 1); turn++ {
+			if faulty || w.suspects(ctx, turn%sweepChecks) {
+				w.repair(ctx)
+			}
+			faulty = w.report()
+		}
+	})
+	return func() { cancel(); running.Wait() }
+}
+
+func (w *watcher) report() (faulty bool) {
+	gaps, fault := w.inventory.findings.take()
+	for _, partition := range gaps {
+		w.member.Gap(partition, 0, 0)
+	}
+	if w.refusal != nil {
+		fault = w.refusal
+	}
+	w.member.Trouble(subjectDamaged, failed(fault))
+	return fault != nil
+}
+
+// repair leaves a lost connection for the consumer to report.
+func (w *watcher) repair(ctx context.Context) {
+	switch l, err := w.transport.declare(ctx, w.sub); {
+	case err == nil && l != w.layout:
+		w.refusal = errLayoutChanged
+	case err == nil || isRefusal(err):
+		w.refusal = err
+	}
+}
+
+// suspects looks at the source's binding and at a share of the other parts.
+func (w *watcher) suspects(ctx context.Context, turn int) bool {
+	v, mayDeclare := w.inventory, !w.transport.opts.NoDeclare
+	changed, _ := askControl(ctx, w.transport, func(s *session) (bool, error) {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		if v.parts == nil || len(v.missing()) > 0 || mayDeclare && v.lacksWitnesses() {
+			return true, nil
+		}
+		due := v.due(feedOf(w.sub, v.layout), turn)
+		exists, err := v.look(s, due)
+		if turn == 0 && (v.blind || len(exists) < len(due)) {
+			return true, nil // declaring restores even the bindings that cannot be seen
+		}
+		return slices.ContainsFunc(due, func(p part) bool {
+			there, known := exists[p]
+			return known && there != (v.seen[p] == present)
+		}), err
+	})
+	return changed
+}
+
+// due leaves out the exchanges and queues that a binding stands for, since it is cheaper to ask about.
+func (v *inventory) due(feed binding, turn int) (parts []part) {
+	proved := endsOf(v.parts, func(p part) bool { return v.seen[p] == present })
+	for i, p := range v.parts {
+		// What was never there is not asked for, as the broker logs each miss.
+		skip := !p.isBinding() && (proved[p.object()] || v.seen[p] != present)
+		if p.binding == feed || i%sweepChecks == turn && !skip {
+			parts = append(parts, p)
+		}
+	}
+	return parts
+}

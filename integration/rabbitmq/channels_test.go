@@ -99,3 +99,32 @@ func TestConcurrentRequestsWaitForAChannel(t *testing.T) {
 	must(t, transport.WalkDeadLetters(t.Context(), sub, always(transports.Redrive)))
 	awaitWaiting(t, transport, sub, len(letters))
 }
+
+func TestSubscriptionWithMoreQueuesThanChannelsGetsAll(t *testing.T) {
+	t.Parallel()
+	url := testenv.RabbitMQ(t)
+	transport := withChannels(t, url, 6)
+	sub := declared(t, transport, 8)
+	m, got := collect(t, transport, sub.Topic, nil)
+	msgs := numbered(sub.Topic, 200)
+	must(t, transport.Publish(t.Context(), msgs))
+	for range msgs {
+		next(t, got)
+	}
+	awaitSpread(t, 8, m)
+	second, _ := collect(t, withChannels(t, url, 4), sub.Topic, nil)
+	testenv.Eventually(t, "the second member's share", func() error {
+		must(t, transport.Publish(t.Context(), msgs[:64]))
+		for len(got) > 0 {
+			<-got
+		}
+		return unless(len(second.Stats()[0].Partitions) > 0, "it has none")
+	})
+}
+
+func TestChannelMaxTooLowToConsumeIsNamed(t *testing.T) {
+	t.Parallel()
+	transport := withChannels(t, testenv.RabbitMQ(t), 1)
+	m, _ := collect(t, transport, declared(t, transport, 1).Topic, nil)
+	awaitHealth(t, m, "channel_max is 1")
+}

@@ -37,8 +37,9 @@ func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, me
 		l, err = t.declare(ctx, sub)
 	}
 	var conn *connection
+	role := "consume " + sub.Name + "." + sub.Topic
 	if err == nil {
-		conn, err = t.dialer.dial(ctx, "consume "+sub.Name+"."+sub.Topic)
+		conn, err = t.dialer.dial(ctx, role)
 	}
 	if err != nil {
 		return failed(unlessStopped(ctx, err))
@@ -49,10 +50,16 @@ func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, me
 	c := &consumer{transport: t, sub: sub, member: member, conn: conn, claimed: make(chan struct{}, 1)}
 	c.prefetch = cmp.Or(l.prefetch, t.opts.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, maxPrefetch), maxPrefetch))
 	c.level, c.log = keepsOutrankedConsumers(conn.client.Properties), t.opts.Logger.With("topic", sub.Topic, "subscription", sub.Name)
-	c.budget = &bufferBudget{limit: bufferBytes, queues: len(l.queues(sub)), prefetch: c.prefetch, pause: conn.socket.pause, log: c.log}
+	c.budget = &bufferBudget{limit: bufferBytes, queues: len(l.queues(sub)), prefetch: c.prefetch, log: c.log}
 	for partition, queue := range l.queues(sub) {
 		c.readers = append(c.readers, newReader(c, partition, queue))
 	}
+	all, err := c.distribute(ctx, role)
+	defer all[1:].close()
+	if err != nil {
+		return failed(unlessStopped(ctx, err))
+	}
+	c.budget.pause = all.pause
 	c.detached.Store(int32(len(c.readers)))
 	return failed(c.run(ctx, l.ordered()))
 }
@@ -82,7 +89,7 @@ func (c *consumer) run(ctx context.Context, ordered bool) error {
 		running.Go(func() {
 			if err := r.run(ctx); err != nil {
 				first.Do(func() {
-					if fault = err; ctx.Err() == nil && c.conn.alive() {
+					if fault = err; ctx.Err() == nil && r.conn.alive() {
 						c.member.Trouble("leaving, to join again", failed(err))
 					}
 					stop()

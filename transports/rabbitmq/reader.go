@@ -23,6 +23,7 @@ const (
 // itself, because only closing a channel gives messages back in order.
 type reader struct {
 	*consumer
+	conn      *connection // the member's own, unless that has too few channels
 	partition int
 	queue     string
 	joined    bool
@@ -38,7 +39,7 @@ type reader struct {
 }
 
 func newReader(c *consumer, partition int, queue string) *reader {
-	r := &reader{consumer: c, partition: partition, queue: queue, nudge: make(chan struct{}, 1)}
+	r := &reader{consumer: c, conn: c.conn, partition: partition, queue: queue, nudge: make(chan struct{}, 1)}
 	r.current.Store(notConsuming)
 	return r
 }
@@ -77,7 +78,7 @@ func (r *reader) run(ctx context.Context) error {
 func (r *reader) attach(ctx context.Context) (*attachment, error) {
 	defer r.conn.guard(ctx, leaveTimeout)()
 	r.unverified.Store(!r.verify.Swap(false) || !r.awaitUnused(ctx))
-	ch, err := r.conn.client.Channel()
+	ch, err := r.openChannel()
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -47,6 +48,7 @@ func (b *Bus) newSubscription(spec transports.Subscription, given *SubscribeOpti
 	if err := errors.Join(spec.CheckNames(), spec.Config.Check(), opts.check()); err != nil {
 		return nil, err
 	}
+	spec.MaxWindow = cmp.Or(opts.Window, maxWindow)
 	opts.applyDefaults(batch.Size)
 	spec.Listeners, spec.Window, spec.DrainTimeout = opts.ListenerCount*max(batch.Size, 1), opts.Window, b.opts.DrainTimeout
 
@@ -61,7 +63,7 @@ func (b *Bus) newSubscription(spec transports.Subscription, given *SubscribeOpti
 	}
 	s.lanes = lanes.New(lanes.Config{
 		Runner: newRunner(s.dispatcher(b.opts.Middleware)), KeyOf: keyOf,
-		Listeners: opts.ListenerCount, Window: opts.Window, MaxBytes: opts.MaxBytes,
+		Listeners: opts.ListenerCount, Window: opts.Window, MaxWindow: spec.MaxWindow, MaxBytes: opts.MaxBytes,
 		BatchSize: batch.Size, BatchWait: batch.Wait,
 		DrainTimeout: b.opts.DrainTimeout,
 	})

@@ -41,8 +41,10 @@ type Subscription struct {
 	// Listeners is the number of handlers that this member runs at once.
 	Listeners int
 
-	// Window is the most unfinished messages that the bus holds per partition.
-	Window int
+	// Window is the most unfinished messages that the bus holds per partition,
+	// unless the transport gives [Member.Own] a higher limit. The window then grows
+	// while listeners are idle, to that limit or MaxWindow, whichever is less.
+	Window, MaxWindow int
 
 	// DrainTimeout is the longest that a revoked window takes to drain.
 	DrainTimeout time.Duration

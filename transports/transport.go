@@ -64,8 +64,8 @@ type Member interface {
 	Joined()
 
 	// Own begins one ownership of a partition. limit is the most unfinished
-	// messages that the transport can hold or record for it; 0 sets no limit
-	// beyond [Subscription.Window]. A negative partition is a side channel, such
+	// messages that the transport can hold or record for it; 0 means
+	// [Subscription.Window]. A negative partition is a side channel, such
 	// as redriven dead letters, and is left out of the partitions reported.
 	Own(partition, limit int) Window
 

@@ -15,6 +15,7 @@ type member struct {
 	transport *Transport
 	core      transports.Member
 	group     *group
+	maxWindow int
 	owned     sync.WaitGroup
 }
 
@@ -28,7 +29,7 @@ func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, co
 		t.unlock()
 		return err
 	}
-	m := &member{transport: t, core: core, group: g}
+	m := &member{transport: t, core: core, group: g, maxWindow: sub.MaxWindow}
 	g.members = append(g.members, m)
 	g.rebalance()
 	t.unlock()
@@ -68,7 +69,7 @@ func (b *backlog) passOn() {
 	}
 	if m := b.heir; m != nil {
 		b.owner, b.wake = m, make(chan struct{}, 1)
-		o := &ownership{member: m, backlog: b, wake: b.wake, window: m.core.Own(b.partition, 0)}
+		o := &ownership{member: m, backlog: b, wake: b.wake, window: m.core.Own(b.partition, m.maxWindow)}
 		m.owned.Go(o.serve)
 	}
 }

@@ -78,6 +78,7 @@ func (l *lane) dropIdle() int {
 // readyQueue holds the lanes that a listener may take, first come first served.
 type readyQueue struct {
 	head, tail *lane
+	lanes      int
 	items      int // in all of its lanes
 
 	// oldest caches the result of [readyQueue.oldestArrival]. It is zero if not known.
@@ -113,6 +114,7 @@ func (q *readyQueue) push(l *lane) {
 		q.tail.next = l
 	}
 	q.tail = l
+	q.lanes++
 	q.items += l.size
 }
 
@@ -136,6 +138,7 @@ func (q *readyQueue) resume(l *lane) {
 	}
 	l.owed--
 	l.state, l.next, q.head = laneReady, front, l
+	q.lanes++
 	q.items += l.size
 }
 
@@ -145,6 +148,7 @@ func (q *readyQueue) pop() *lane {
 	if q.head == nil {
 		q.tail = nil
 	}
+	q.lanes--
 	q.items -= l.size
 	return l
 }

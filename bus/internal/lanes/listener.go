@@ -46,6 +46,7 @@ func (s *Scheduler) nextJob(job *Job) bool {
 			s.noteIfAllGone()
 			return false
 		}
+		s.inviteCramped()
 		s.idle++
 		s.work.Wait()
 		s.idle--

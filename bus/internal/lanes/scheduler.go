@@ -16,7 +16,8 @@ type Config struct {
 
 	Listeners int
 	Window    int // unfinished messages per partition
-	MaxBytes  int // unfinished bytes, shared evenly by the partitions
+	MaxWindow int // how far a window may grow while listeners are idle
+	MaxBytes  int // unfinished bytes, shared by the partitions
 
 	// A job takes up to BatchSize messages, and waits up to BatchWait to fill.
 	BatchSize int
@@ -35,7 +36,9 @@ type Scheduler struct {
 	windows map[*Window]struct{}
 	counts  [verdicts]int64
 	serial  uint64
+	bytes   int // in the windows that are open
 	stopped bool
+	cramped bool // some window has refused a message that it may have room for once listeners are idle
 
 	work       sync.Cond
 	listeners  int
@@ -51,7 +54,7 @@ type Scheduler struct {
 
 // New returns a scheduler with no windows. Listeners start as work arrives.
 func New(cfg Config) *Scheduler {
-	cfg.BatchSize = max(cfg.BatchSize, 1)
+	cfg.BatchSize, cfg.MaxWindow = max(cfg.BatchSize, 1), max(cfg.MaxWindow, cfg.Window)
 	s := &Scheduler{cfg: cfg, lanes: map[string]*lane{}, windows: map[*Window]struct{}{}}
 	s.work.L = &s.mu
 	return s

@@ -23,7 +23,7 @@ type WindowState struct {
 	// Oldest is the earliest publish time among its unfinished messages.
 	Oldest time.Time
 
-	// Limit and MaxBytes are how much it may hold.
+	// Limit and MaxBytes are how much it may hold, before any growth.
 	Limit, MaxBytes int
 }
 
@@ -73,7 +73,7 @@ func (s *Scheduler) collect(now time.Time) Snapshot {
 		}
 	}
 	for w := range s.windows {
-		state := WindowState{Partition: w.partition, InFlight: w.count, Limit: w.limit, MaxBytes: s.cfg.MaxBytes / len(s.windows)}
+		state := WindowState{Partition: w.partition, InFlight: w.count, Limit: w.base, MaxBytes: s.cfg.MaxBytes / len(s.windows)}
 		for it := w.head; it != nil; it = it.next {
 			if !it.Time.IsZero() && (state.Oldest.IsZero() || it.Time.Before(state.Oldest)) {
 				state.Oldest = it.Time

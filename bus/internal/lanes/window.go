@@ -33,12 +33,14 @@ const (
 
 // Window implements [transports.Window]. The scheduler's mutex guards it.
 type Window struct {
-	s         *Scheduler
-	partition int
-	limit     int
-	ctx       context.Context //nolint:containedctx // lives exactly as long as the ownership
-	cancel    context.CancelCauseFunc
-	state     windowState
+	s             *Scheduler
+	partition     int
+	limit         int // between base and ceiling
+	base, ceiling int
+	cramped       bool
+	ctx           context.Context //nolint:containedctx // lives exactly as long as the ownership
+	cancel        context.CancelCauseFunc
+	state         windowState
 
 	head, tail *Item // unfinished, by position
 	count      int
@@ -57,12 +59,12 @@ type Window struct {
 
 // Own opens a window whose handlers get contexts derived from ctx.
 func (s *Scheduler) Own(ctx context.Context, partition, limit int) *Window {
-	if limit <= 0 || limit > s.cfg.Window {
+	if limit <= 0 {
 		limit = s.cfg.Window
 	}
-	w := &Window{s: s, partition: partition, limit: limit, changed: make(chan struct{}, 1), drained: make(chan struct{})}
-	w.revoked = make(chan struct{})
-	w.ctx, w.cancel = context.WithCancelCause(attempt.WithStopping(ctx, w.revoked))
+	base := min(limit, s.cfg.Window)
+	w := s.newWindow(ctx, base, make(chan struct{}, 1))
+	w.partition, w.ceiling = partition, min(limit, s.cfg.MaxWindow)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.windows[w] = struct{}{}
@@ -73,9 +75,21 @@ func (s *Scheduler) Own(ctx context.Context, partition, limit int) *Window {
 	return w
 }
 
+func (s *Scheduler) newWindow(ctx context.Context, size int, changed chan struct{}) *Window {
+	w := &Window{s: s, limit: size, base: size, changed: changed, revoked: make(chan struct{}), drained: make(chan struct{})}
+	w.ctx, w.cancel = context.WithCancelCause(attempt.WithStopping(ctx, w.revoked))
+	return w
+}
+
 // full never holds for an empty window, so a message of any size gets in.
 func (w *Window) full() bool {
-	return w.count >= w.limit || w.count > 0 && w.bytes*len(w.s.windows) >= w.s.cfg.MaxBytes
+	return w.count >= w.limit || w.outOfBytes()
+}
+
+// outOfBytes lets a window go past its even share only while half of all is free.
+func (w *Window) outOfBytes() bool {
+	s := w.s
+	return w.count > 0 && (s.bytes >= s.cfg.MaxBytes || 2*s.bytes >= s.cfg.MaxBytes && w.bytes*len(s.windows) >= s.cfg.MaxBytes)
 }
 
 // Offer implements [transports.Window].
@@ -85,7 +99,7 @@ func (w *Window) Offer(deliveries []transports.Delivery) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	taken := 0
-	for ; taken < len(deliveries) && w.state == windowActive && !w.full(); taken++ {
+	for ; taken < len(deliveries) && w.state == windowActive && (!w.full() || w.grow()); taken++ {
 		it := s.newItem()
 		it.Delivery, it.window, it.arrived = deliveries[taken], w, now
 		it.size = sizeOf(&it.Message)
@@ -97,6 +111,7 @@ func (w *Window) Offer(deliveries []transports.Delivery) int {
 		w.tail, w.next = it, it.Position+1
 		w.count++
 		w.bytes += it.size
+		s.bytes += it.size
 		s.enqueue(it)
 	}
 	s.wakeListener()
@@ -127,16 +142,20 @@ func (w *Window) finish(it *Item) {
 	}
 	w.count--
 	w.bytes -= it.size
+	w.s.bytes -= it.size
 	w.finished = append(w.finished, it.Position)
 	w.s.recycle(it)
 
+	if 2*w.count <= w.base {
+		w.limit = w.base
+	}
 	w.unsignalled++
 	switch {
 	case w.count == 0 || w.unsignalled*4 >= w.limit:
 		w.signal()
 	case w.unsignalled > 1:
 	case w.signalTimer == nil:
-		w.signalTimer = time.AfterFunc(signalDelay, func() {
+		w.signalTimer = time.AfterFunc(w.signalDelay(), func() {
 			w.s.mu.Lock()
 			defer w.s.mu.Unlock()
 			if w.unsignalled > 0 {
@@ -144,9 +163,12 @@ func (w *Window) finish(it *Item) {
 			}
 		})
 	default:
-		w.signalTimer.Reset(signalDelay)
+		w.signalTimer.Reset(w.signalDelay())
 	}
 }
+
+// signalDelay rises with the window, since each signal costs a walk over all of it.
+func (w *Window) signalDelay() time.Duration { return signalDelay * time.Duration(1+w.count/2048) }
 
 func (w *Window) signal() {
 	w.unsignalled = 0
@@ -225,6 +247,7 @@ func (w *Window) close(cause error) {
 		}
 	}
 	delete(w.s.windows, w)
+	w.s.bytes -= w.bytes
 	w.cancel(cause)
 	close(w.drained)
 }

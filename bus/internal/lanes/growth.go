@@ -1,0 +1,37 @@
+package lanes
+
+// grow doubles a full window if listeners have nothing to do. Its messages then
+// belong to a few keys, and those of others may be next in the partition.
+func (w *Window) grow() bool {
+	s := w.s
+	if w.count >= w.ceiling {
+		return false
+	}
+	if w.outOfBytes() || !s.starved() {
+		w.cramped, s.cramped = true, true
+		return false
+	}
+	w.limit = min(2*w.limit, w.ceiling)
+	return true
+}
+
+// starved reports that there are fewer jobs, running or ready, than listeners.
+func (s *Scheduler) starved() bool {
+	return s.running+min(s.ready.lanes, s.ready.items/s.cfg.BatchSize) < s.cfg.Listeners
+}
+
+// inviteCramped asks for the messages that were refused while every listener had
+// work, or other windows had the bytes. No message may finish in such a window,
+// so nothing else would.
+func (s *Scheduler) inviteCramped() {
+	if !s.cramped {
+		return
+	}
+	s.cramped = false
+	for w := range s.windows {
+		if w.cramped {
+			w.cramped = false
+			w.signal()
+		}
+	}
+}

@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lanebus/lanebus/bus/internal/parker"
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/transports"
 )
@@ -57,6 +58,7 @@ type Options struct {
 type Bus struct {
 	transport transports.Transport
 	opts      Options
+	solo      parker.Solo
 	closed    atomic.Bool // the transport is closed, or about to be
 
 	conformity conformity

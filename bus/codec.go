@@ -4,8 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 
+	"github.com/lanebus/lanebus/bus/internal/dispatch"
 	"github.com/lanebus/lanebus/handler"
 )
 
@@ -95,7 +95,7 @@ func decode[T any](codec Codec[T], raw *handler.Message[[]byte]) (m handler.Mess
 		return m, nil
 	}
 	if outcome, delay := handler.OutcomeOf(err); outcome == handler.OutcomeRetry && delay == 0 {
-		err = handler.Permanent(fmt.Errorf("decode: %w", err))
+		err = handler.Permanent(&dispatch.Undecodable{Err: err})
 	}
 	return m, err
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/internal/parking"
 )
 
 // Forever is the MaxAttempts that never dead-letters a retryable error.
@@ -74,6 +75,14 @@ type SubscribeOptions struct {
 	// Queue names an existing RabbitMQ queue to consume in place of the
 	// subscription's own. Other transports refuse it.
 	Queue string
+
+	// Parking, a store, takes the backlogs of busy, failing and fatal keys, in
+	// order, so that no other key waits for them. A message with a key whose
+	// attempts run out is then parked and not dead-lettered. Every member of the
+	// subscription must have the same store.
+	Parking ParkingStore
+
+	ParkingLimits ParkingLimits
 }
 
 // Retry says how a failed message is tried again. It waits in its lane, where
@@ -107,6 +116,11 @@ func (o *SubscribeOptions) check() error {
 	refuse(o.Window < 0 || o.Window > maxWindow, "field Window is %d, want 0 to %d", o.Window, maxWindow)
 	refuse(o.MaxBytes < 0, "field MaxBytes is %d, want 0 or more", o.MaxBytes)
 	refuse(hasNil(o.Middleware), "field Middleware has a nil entry")
+	refuse(o.Parking != nil && parking.Handle(o.Parking.ParkingHandle()).Store() == nil, "field Parking is a store that was not made by its constructor")
+	limits := o.ParkingLimits
+	refuse(limits.Keys < NoKeys, "field ParkingLimits.Keys is %d, want 0 or more, or NoKeys", limits.Keys)
+	refuse(limits.Messages < 0, "field ParkingLimits.Messages is %d, want 0 or more", limits.Messages)
+	refuse(limits.Bytes < 0, "field ParkingLimits.Bytes is %d, want 0 or more", limits.Bytes)
 	return errors.Join(faults...)
 }
 

@@ -40,6 +40,7 @@ const (
 
 var stallSubjects = [...]string{
 	subjectOverdue, subjectDeadLetters, subjectUnavailable, subjectFailing, subjectHung, subjectNoListener, subjectStalled,
+	subjectNoStore, subjectParking,
 }
 
 // logFailingAfter lets a run of ordinary retries pass without a warning.
@@ -52,7 +53,9 @@ func (s *subscription) stalls() map[string]stall {
 	for _, l := range s.stuckLanes(&snap) {
 		if l.reason != StuckBusy {
 			byReason[l.reason] = append(byReason[l.reason], l)
-			byPartition[l.Partition] = append(byPartition[l.Partition], l)
+			if !l.Parked {
+				byPartition[l.Partition] = append(byPartition[l.Partition], l)
+			}
 		}
 	}
 
@@ -77,6 +80,7 @@ func (s *subscription) stalls() map[string]stall {
 			found[subjectNoListener] = stall{err, scopePartition}
 		}
 	}
+	s.parkingStalls(found)
 	for _, w := range snap.Windows {
 		if err := crowdedBy(&w, byPartition[w.Partition]); err != nil {
 			found[subjectStalled] = stall{err, scopePartition}

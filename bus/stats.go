@@ -32,6 +32,9 @@ type Stats struct {
 	// handlers at work.
 	InFlight, Running int
 
+	// Parking is zero unless the subscription has a store.
+	Parking ParkingStats
+
 	// Partitions lists those that this member owns, in rising order.
 	Partitions []PartitionStats
 
@@ -88,6 +91,7 @@ func (s *subscription) stats() Stats {
 		Gaps: s.gaps.Load(), Missed: s.missed.Load(),
 		InFlight: snap.InFlight, Running: snap.Running,
 	}
+	stats.Parking = s.parkingStats(&snap)
 	for _, w := range snap.Windows {
 		if w.Partition >= 0 {
 			stats.Partitions = append(stats.Partitions, PartitionStats{Partition: w.Partition, InFlight: w.InFlight, Oldest: w.Oldest})

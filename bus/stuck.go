@@ -77,7 +77,7 @@ func (s *subscription) diagnose(snap *lanes.Snapshot, l *lanes.LaneState) (Stuck
 		return StuckHung, l.RunningFor
 	case failingFor >= stuckAfter:
 		return StuckFailing, failingFor
-	case l.Age >= stuckAfter && l.Waiting > 1 && crowds(snap.Window(l.Partition), l.Waiting, l.Bytes):
+	case !l.Parked && l.Age >= stuckAfter && l.Waiting > 1 && crowds(snap.Window(l.Partition), l.Waiting, l.Bytes):
 		return StuckBusy, l.Age
 	}
 	return "", 0

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lanebus/lanebus/bus/internal/dispatch"
 	"github.com/lanebus/lanebus/bus/internal/lanes"
+	"github.com/lanebus/lanebus/bus/internal/parker"
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/internal/backoff"
 	"github.com/lanebus/lanebus/transports"
@@ -27,6 +28,7 @@ type subscription struct {
 	opts      SubscribeOptions
 	log       *slog.Logger
 	lanes     *lanes.Scheduler
+	parker    *parker.Parker // nil without Parking
 
 	gaps, missed atomic.Int64
 
@@ -61,12 +63,21 @@ func (b *Bus) newSubscription(spec transports.Subscription, given *SubscribeOpti
 	if opts.Unordered {
 		keyOf = func(*transports.Delivery) string { return "" }
 	}
+	dispatcher := s.dispatcher(b.opts.Middleware)
+	runner := newRunner(dispatcher)
+	if opts.Parking != nil && !opts.Unordered {
+		s.parker = s.newParker(batch, &b.solo)
+		dispatcher.Parking, runner = s.parker, s.parker.Guard(runner)
+	}
 	s.lanes = lanes.New(lanes.Config{
-		Runner: newRunner(s.dispatcher(b.opts.Middleware)), KeyOf: keyOf,
+		Runner: runner, KeyOf: keyOf, Parking: s.parker != nil,
 		Listeners: opts.ListenerCount, Window: opts.Window, MaxWindow: spec.MaxWindow, MaxBytes: opts.MaxBytes,
 		BatchSize: batch.Size, BatchWait: batch.Wait,
 		DrainTimeout: b.opts.DrainTimeout,
 	})
+	if s.parker != nil {
+		s.parker.Attach(s.lanes)
+	}
 	return s, nil
 }
 
@@ -91,6 +102,9 @@ func (s *subscription) serve(ctx context.Context) {
 	s.lanes.Resume()
 	var connection sync.WaitGroup
 	connection.Go(func() { s.stayConnected(ctx) })
+	if s.parker != nil {
+		connection.Go(func() { s.parker.Run(ctx) })
+	}
 	<-ctx.Done()
 	listenersGone := s.lanes.Stop()
 	connection.Wait()

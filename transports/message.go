@@ -45,6 +45,16 @@ type Original interface {
 	Size() int
 }
 
+// OriginalKeeper is a transport whose [Original] can be stored with a parked message.
+type OriginalKeeper interface {
+	// MarshalOriginal returns m.Original as bytes, which need not repeat the rest of m.
+	MarshalOriginal(m *Message) []byte
+
+	// UnmarshalOriginal reads what any release's MarshalOriginal wrote for m. It
+	// returns nil for bytes that it does not know, such as another transport's.
+	UnmarshalOriginal(m *Message, data []byte) Original
+}
+
 // TopicConfig returns the declaration of the message's topic.
 func (m *Message) TopicConfig() TopicConfig {
 	if m.Config == nil {

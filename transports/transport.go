@@ -116,6 +116,10 @@ type Delivery struct {
 	// RoutingKey is for traces, on a broker that has such a thing.
 	RoutingKey string
 
+	// Redelivered says that the broker has delivered this very message before.
+	// A log need not set it. Parking uses it to tell a copy from an equal message.
+	Redelivered bool
+
 	// Err says that the wire format could not be read. The bus dead-letters
 	// Message, which should hold the raw body, without calling the handler.
 	Err error

@@ -9,6 +9,7 @@ import (
 	"github.com/lanebus/lanebus/bus/internal/lanes"
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/internal/backoff"
+	"github.com/lanebus/lanebus/internal/parking"
 	"github.com/lanebus/lanebus/internal/safetext"
 )
 
@@ -19,7 +20,31 @@ type Policy struct {
 	Backoff     backoff.Policy
 	TTL         time.Duration
 	Tombstones  bool
+
+	// Parking is nil unless keys can be parked.
+	Parking Parking
 }
+
+// Parking knows what one attempt cannot.
+type Parking interface {
+	// Outage reports that many keys are Unavailable at once.
+	Outage() bool
+
+	// Fatal reports that the message has killed the process.
+	Fatal(*lanes.Item) bool
+}
+
+// parkAfter is how long a message is retried in its lane.
+const parkAfter = 30 * time.Second
+
+var errFatal = errors.New("the process ended twice while it handled this message and no other")
+
+// Undecodable marks a body that the codec refused. A later release of the
+// service may read it, so its key is parked if it can be.
+type Undecodable struct{ Err error }
+
+func (e *Undecodable) Error() string { return "decode: " + e.Err.Error() }
+func (e *Undecodable) Unwrap() error { return e.Err }
 
 type action int
 
@@ -32,6 +57,8 @@ const (
 	retry
 	// deadLetter finishes the message once its dead letter is stored.
 	deadLetter
+	// park leaves the message at the head of its key, in the store.
+	park
 )
 
 type decision struct {
@@ -59,7 +86,9 @@ func (p *Policy) before(it *lanes.Item, m *handler.Meta, unreadable error) decis
 	case it.DeadLetter != nil:
 		return giveUp(it.DeadLetter)
 	case unreadable != nil:
-		return giveUp(&lanes.DeadLetterReason{Cause: plain(unreadable), Attempts: 1})
+		return p.setAside(it, parking.ReasonFailing, unreadable, it.Attempts+1, 0)
+	case p.Parking != nil && p.Parking.Fatal(it):
+		return p.setAside(it, parking.ReasonFatal, errFatal, it.Attempts+1, 0)
 	case m.Tombstone && !p.Tombstones:
 		return finish(lanes.Tombstone)
 	case p.TTL > 0 && !m.Time.IsZero() && time.Since(m.Time) > p.TTL:
@@ -77,7 +106,7 @@ func (p *Policy) after(it *lanes.Item, o outcome) decision {
 		return finish(lanes.Handled)
 	}
 	asked, delay := handler.OutcomeOf(o.err)
-	verdict, failures := lanes.Retry, it.Attempts+1
+	verdict, attempts, failures := lanes.Retry, it.Attempts+1, it.Attempts+1
 	switch {
 	case asked == handler.OutcomeIgnored:
 		return finish(lanes.Ignored)
@@ -85,11 +114,41 @@ func (p *Policy) after(it *lanes.Item, o outcome) decision {
 		// The bus cancelled it, which is no fault of the message.
 		return held
 	case asked == handler.OutcomeUnavailable:
-		verdict, failures = lanes.Unavailable, it.Uncounted+1
-	case asked == handler.OutcomePermanent, p.MaxAttempts >= 0 && failures >= p.MaxAttempts:
-		return giveUp(&lanes.DeadLetterReason{Cause: plain(o.err), Attempts: failures})
+		verdict, attempts, failures = lanes.Unavailable, it.Attempts, it.Uncounted+1
+	case asked == handler.OutcomePermanent && !o.undecodable():
+		return giveUp(&lanes.DeadLetterReason{Cause: plain(o.err), Attempts: attempts})
+	case asked == handler.OutcomePermanent, p.MaxAttempts >= 0 && attempts >= p.MaxAttempts:
+		return p.setAside(it, parking.ReasonFailing, o.err, attempts, delay)
 	}
-	return decision{retry, lanes.Result{Verdict: verdict, Delay: cmp.Or(delay, p.Backoff.Delay(failures)), Err: plain(o.err)}}
+	wait := cmp.Or(delay, p.Backoff.Delay(failures))
+	if p.canPark(it) && (it.Trial || retriedFor(it)+wait >= parkAfter && (verdict == lanes.Retry || !p.Parking.Outage())) {
+		return p.setAside(it, parking.ReasonFailing, o.err, attempts, delay)
+	}
+	return decision{retry, lanes.Result{Verdict: verdict, Delay: wait, Err: plain(o.err)}}
+}
+
+func (o outcome) undecodable() bool {
+	_, is := errors.AsType[*Undecodable](o.err)
+	return is
+}
+
+func retriedFor(it *lanes.Item) time.Duration {
+	if it.FailingSince.IsZero() {
+		return 0
+	}
+	return time.Since(it.FailingSince)
+}
+
+func (p *Policy) canPark(it *lanes.Item) bool { return p.Parking != nil && it.LaneKey() != "" }
+
+// setAside parks a message's key, or else gives the message up. delay is what the handler asked for.
+func (p *Policy) setAside(it *lanes.Item, reason parking.Reason, cause error, attempts int, delay time.Duration) decision {
+	cause = plain(cause)
+	if !p.canPark(it) {
+		return giveUp(&lanes.DeadLetterReason{Cause: cause, Attempts: attempts})
+	}
+	rest := &parking.Rest{State: parking.State{Reason: reason, Attempts: attempts, Error: cause.Error()}, Delay: delay}
+	return decision{park, lanes.Result{Verdict: lanes.Park, Err: cause, Park: rest}}
 }
 
 // holdsLane reports whether a result of the handler may leave its message

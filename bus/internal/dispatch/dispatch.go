@@ -1,5 +1,5 @@
 // Package dispatch makes one attempt at a message or a batch, and decides what
-// follows: done, retry or dead-letter. Package lanes only schedules.
+// follows: done, retry, dead-letter or park. Package lanes only schedules.
 package dispatch
 
 import (

@@ -18,8 +18,13 @@ type Failure struct {
 const Persistent = 3
 
 func (it *Item) countFailure(result Result) {
+	if result.Verdict != Held && it.FailingSince.IsZero() {
+		it.FailingSince = time.Now()
+	}
 	switch result.Verdict {
 	case Held:
+	case Park:
+		it.Attempts = result.Park.Attempts
 	case Retry:
 		it.Attempts++
 		it.Uncounted = 0
@@ -32,10 +37,13 @@ func (it *Item) countFailure(result Result) {
 // record counts a result, and keeps the lane's failure up to date.
 func (s *Scheduler) record(l *lane, result Result) {
 	s.counts[result.Verdict]++
+	if s.cfg.Parking {
+		s.noteOutage(l, result.Verdict)
+	}
 	f := &l.failure
 	switch result.Verdict {
 	case Held:
-	case Retry, Unavailable, DeadLetterFailed, DeadLettered:
+	case Retry, Unavailable, Park, DeadLetterFailed, DeadLettered:
 		if f.Count++; f.Count == 1 {
 			f.Since = time.Now()
 		}

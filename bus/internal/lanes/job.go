@@ -13,6 +13,7 @@ import (
 
 	"github.com/lanebus/lanebus/internal/attempt"
 	"github.com/lanebus/lanebus/internal/observe"
+	"github.com/lanebus/lanebus/internal/parking"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -29,6 +30,8 @@ const (
 	Unavailable
 	// DeadLetterFailed means that the dead letter was not confirmed.
 	DeadLetterFailed
+	// Park moves the key to the store, or leaves it there. It uses an attempt.
+	Park
 
 	Handled
 	// Repeat means that the inbox skipped it.
@@ -37,6 +40,8 @@ const (
 	Ignored
 	Tombstone
 	DeadLettered
+	// Parked means that the store has it. No runner gives this verdict.
+	Parked
 
 	verdicts
 )
@@ -52,6 +57,9 @@ type Result struct {
 
 	// DeadLetter, with DeadLetterFailed, is what the dead letter must say.
 	DeadLetter *DeadLetterReason
+
+	// Park, with the verdict of that name, is the state of the key.
+	Park *parking.Rest
 }
 
 // DeadLetterReason is why a message is to be dead-lettered.
@@ -70,7 +78,14 @@ type Item struct {
 
 	Observed *observe.Delivery // lasts through its attempts
 
+	// FailingSince is when it first failed, or zero.
+	FailingSince time.Time
+
+	// Trial says that it comes from the store, where it was parked as failing.
+	Trial bool
+
 	window     *Window
+	partition  int
 	prev, next *Item // in the window, by position
 	lane       *lane // nil once the item has left its lane
 	behind     *Item // in the lane
@@ -78,13 +93,18 @@ type Item struct {
 	serial     uint64 // rises with each item that the scheduler takes
 	size       int
 	running    bool
+	storing    bool // it is in a [Backlog]
+	stored     bool // the store has a copy of it, made while it ran
 }
 
 // Context ends when the item's ownership is lost or its drain times out.
 func (it *Item) Context() context.Context { return it.window.ctx }
 
 // Partition returns the partition that delivered the item.
-func (it *Item) Partition() int { return it.window.partition }
+func (it *Item) Partition() int { return it.partition }
+
+// LaneKey returns the key that a running item is ordered by, or "".
+func (it *Item) LaneKey() string { return it.lane.key }
 
 // SameLane reports whether two running items must keep their order.
 func (it *Item) SameLane(other *Item) bool { return it.lane == other.lane }

@@ -5,26 +5,31 @@ import "time"
 type laneState uint8
 
 const (
-	laneReady   laneState = iota // in the ready queue
-	laneRunning                  // a listener has its first items
-	laneWaiting                  // its timer will make it ready
+	laneReady    laneState = iota // in the ready queue
+	laneRunning                   // a listener has its first items
+	laneWaiting                   // its timer will make it ready
+	laneDiverted                  // it waits for the parker
 )
 
 // lane is the queue of one key, or of one message with no key.
 type lane struct {
-	key        string
-	head, tail *Item
-	size       int
-	bytes      int
-	state      laneState
-	job        *Job      // the latest that took its items
-	started    time.Time // when a snapshot first saw the running attempt
-	startedAt  int64     // the scheduler's count of successes then
-	since      time.Time // when its first message arrived
-	failure    Failure
-	owed       int // turns that it may take ahead of others, having waited out a delay
-	timer      *time.Timer
-	next       *lane // in the ready queue or the free list
+	key           string
+	head, tail    *Item
+	size          int
+	bytes         int
+	state         laneState
+	job           *Job      // the latest that took its items
+	started       time.Time // when a snapshot first saw the running attempt
+	startedAt     int64     // the scheduler's count of successes then
+	since         time.Time // when its first message arrived
+	failure       Failure
+	owed          int // turns that it may take ahead of others, having waited out a delay
+	timer         *time.Timer
+	due           time.Time // when the timer fires
+	draining      bool      // its items come from the store
+	taken, inARow int       // items ever; those that followed one of its own
+	diversion
+	next *lane // in the ready queue or the free list
 }
 
 func (l *lane) push(it *Item) {
@@ -54,25 +59,33 @@ func (l *lane) pop() {
 }
 
 // dropIdle removes the items of windows that start nothing more, except those
-// that are running, and returns how many it removed. It never writes the lane of
-// one that stays, which a runner may be reading.
+// that are running or being stored, and returns how many it removed.
 func (l *lane) dropIdle() int {
 	first, before := l.head, l.size
-	l.head, l.tail, l.size, l.bytes = nil, nil, 0, 0
-	for it := first; it != nil; {
-		behind := it.behind
-		it.behind = nil
-		if it.running || it.window.state == windowActive {
-			l.link(it)
-		} else {
-			it.lane = nil
+	l.filter(func(it *Item) bool {
+		if it.running || it.storing || it.window.state == windowActive {
+			return true
 		}
-		it = behind
-	}
+		it.lane = nil
+		return false
+	})
 	if l.head != first {
 		l.failure = Failure{}
 	}
 	return before - l.size
+}
+
+// filter never writes the lane of an item that stays, which a runner may be reading.
+func (l *lane) filter(keep func(*Item) bool) {
+	it := l.head
+	l.head, l.tail, l.size, l.bytes = nil, nil, 0, 0
+	for it != nil {
+		behind := it.behind
+		if it.behind = nil; keep(it) {
+			l.link(it)
+		}
+		it = behind
+	}
 }
 
 // readyQueue holds the lanes that a listener may take, first come first served.

@@ -1,6 +1,9 @@
 package lanes
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // wakeListener sends one listener to the ready queue. That one wakes the next
 // if work is left, so a burst costs a wake-up only while it has use for one.
@@ -56,17 +59,19 @@ func (s *Scheduler) nextJob(job *Job) bool {
 	return true
 }
 
+func (l *lane) runnable() bool { return l.head != nil && !l.diverted }
+
 func (s *Scheduler) take(job *Job) bool {
-	for s.ready.head != nil && s.ready.head.head == nil {
-		s.retire(s.ready.pop())
+	for s.ready.head != nil && !s.ready.head.runnable() {
+		s.place(s.ready.pop(), 0)
 	}
 	if s.ready.head == nil || !s.batchDue() {
 		return false
 	}
 	for s.ready.head != nil && len(job.Items) < s.cfg.BatchSize {
 		l := s.ready.pop()
-		if l.head == nil {
-			s.retire(l)
+		if !l.runnable() {
+			s.place(l, 0)
 			continue
 		}
 		l.state, l.job, l.started = laneRunning, job, time.Time{}
@@ -129,12 +134,13 @@ func (s *Scheduler) complete(job *Job) {
 func (s *Scheduler) completeLane(l *lane, items []*Item, results []Result) {
 	var (
 		delay            time.Duration
-		blocked, leaving bool
+		finished         int
+		blocked, inStore bool
+		leaving          []*Window
 	)
 	for i, it := range items {
 		w, result := it.window, results[i]
-		it.running = false
-		w.running--
+		inStore = inStore || it.stored
 		switch {
 		case blocked:
 		case w.state == windowClosed:
@@ -144,21 +150,43 @@ func (s *Scheduler) completeLane(l *lane, items []*Item, results []Result) {
 			s.record(l, result)
 			l.pop()
 			w.finish(it)
+			finished++
 		default:
 			blocked = true
-			it.countFailure(result)
-			s.record(l, result)
-			if w.state == windowActive {
+			if s.failLane(l, it, result); w.state == windowActive {
 				delay = result.Delay
 			}
 		}
-		if w.state != windowActive {
-			leaving = true
-			w.closeIfDrained()
+		it.running = false
+		if w.running--; w.state != windowActive && !slices.Contains(leaving, w) {
+			leaving = append(leaving, w)
 		}
 	}
-	if leaving {
+	if inStore {
+		s.sweep(l, func(it *Item) bool { return it.stored })
+	}
+	if l.ran != nil {
+		l.ran <- finished
+		l.ran = nil
+	}
+	for _, w := range leaving {
+		if w.closeIfDrained(); w.draining {
+			w.signal()
+		}
+	}
+	if leaving != nil {
 		l.dropIdle()
 	}
 	s.place(l, delay)
+}
+
+func (s *Scheduler) failLane(l *lane, it *Item, result Result) {
+	it.countFailure(result)
+	s.record(l, result)
+	switch {
+	case it.window.draining:
+		it.window.fail(it, result)
+	case result.Verdict == Park && !it.stored:
+		s.divert(l, result.Park)
+	}
 }

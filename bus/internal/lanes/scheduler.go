@@ -24,6 +24,9 @@ type Config struct {
 	BatchWait time.Duration
 
 	DrainTimeout time.Duration
+
+	// Parking keeps each window shut until [Window.Admit], and lets lanes be diverted.
+	Parking bool
 }
 
 // Scheduler runs the messages that its windows take.
@@ -40,6 +43,13 @@ type Scheduler struct {
 	stopped bool
 	cramped bool // some window has refused a message that it may have room for once listeners are idle
 
+	parked      map[string]struct{} // keys that the store has, or had
+	diverted    map[*lane]struct{}
+	drains      map[*Window]struct{}
+	drainLanes  map[string]*lane
+	unavailable map[string]struct{} // keys that have been since the last success
+	attention   chan struct{}
+
 	work       sync.Cond
 	listeners  int
 	idle       int
@@ -55,7 +65,11 @@ type Scheduler struct {
 // New returns a scheduler with no windows. Listeners start as work arrives.
 func New(cfg Config) *Scheduler {
 	cfg.BatchSize, cfg.MaxWindow = max(cfg.BatchSize, 1), max(cfg.MaxWindow, cfg.Window)
-	s := &Scheduler{cfg: cfg, lanes: map[string]*lane{}, windows: map[*Window]struct{}{}}
+	s := &Scheduler{
+		cfg: cfg, lanes: map[string]*lane{}, windows: map[*Window]struct{}{},
+		parked: map[string]struct{}{}, diverted: map[*lane]struct{}{}, drains: map[*Window]struct{}{}, drainLanes: map[string]*lane{},
+		unavailable: map[string]struct{}{}, attention: make(chan struct{}, 1),
+	}
 	s.work.L = &s.mu
 	return s
 }
@@ -67,6 +81,9 @@ func (s *Scheduler) Stop() <-chan struct{} {
 	defer s.mu.Unlock()
 	s.stopped = true
 	for w := range s.windows {
+		w.revoke()
+	}
+	for w := range s.drains {
 		w.revoke()
 	}
 	if s.batchTimer != nil {
@@ -104,40 +121,60 @@ func (s *Scheduler) noteIfAllGone() {
 	}
 }
 
-func (s *Scheduler) enqueue(it *Item) {
+func (s *Scheduler) lanesOf(draining bool) map[string]*lane {
+	if draining {
+		return s.drainLanes
+	}
+	return s.lanes
+}
+
+func (s *Scheduler) enqueue(it *Item, key string) {
 	s.serial++
 	it.serial = s.serial
-	key := s.cfg.KeyOf(&it.Delivery)
+	draining := it.window.draining
+	var l *lane
 	if key != "" {
-		if l := s.lanes[key]; l != nil {
-			l.push(it)
-			if l.state == laneReady {
-				s.ready.items++
-			}
-			return
-		}
+		l = s.lanesOf(draining)[key]
 	}
+	isNew := l == nil
+	if isNew {
+		l = s.newLane(key, it)
+	} else if l.state == laneReady {
+		s.ready.items++
+	}
+	if s.cfg.Parking && !draining && key != "" {
+		s.noteArrival(l, it)
+	}
+	if l.push(it); isNew {
+		s.place(l, 0)
+	}
+}
+
+func (s *Scheduler) newLane(key string, first *Item) *lane {
 	l := s.freeLanes
 	if l == nil {
 		l = new(lane)
 	}
-	s.freeLanes, l.next, l.key, l.since = l.next, nil, key, it.arrived
+	s.freeLanes, l.next = l.next, nil
+	l.key, l.since, l.draining = key, first.arrived, first.window.draining
 	if key != "" {
-		s.lanes[key] = l
+		s.lanesOf(l.draining)[key] = l
 	}
-	l.push(it)
-	s.ready.push(l)
+	return l
 }
 
 // place puts a lane that is in no queue where it belongs.
 func (s *Scheduler) place(l *lane, delay time.Duration) {
 	switch {
-	case l.head == nil:
+	case l.head == nil && !l.writing:
 		s.retire(l)
+	case l.diverted:
+		l.state = laneDiverted
+		s.callParker()
 	case delay <= 0:
 		s.ready.resume(l)
 	default:
-		l.state, l.owed = laneWaiting, catchUpTurns
+		l.state, l.owed, l.due = laneWaiting, catchUpTurns, time.Now().Add(delay)
 		var timer *time.Timer
 		timer = time.AfterFunc(delay, func() {
 			s.mu.Lock()
@@ -159,7 +196,10 @@ func (s *Scheduler) endWait(l *lane) {
 
 func (s *Scheduler) retire(l *lane) {
 	if l.key != "" {
-		delete(s.lanes, l.key)
+		delete(s.lanesOf(l.draining), l.key)
+	}
+	if l.diverted {
+		delete(s.diverted, l)
 	}
 	*l = lane{next: s.freeLanes}
 	s.freeLanes = l
@@ -176,6 +216,8 @@ func (s *Scheduler) dropIdle(l *lane) {
 		s.ready.oldest = time.Time{}
 	case l.state == laneWaiting && l.head != head:
 		s.endWait(l)
+	case l.state == laneDiverted && l.head == nil:
+		s.place(l, 0)
 	}
 }
 

@@ -32,6 +32,7 @@ type LaneState struct {
 	Key       string
 	ID        string
 	Partition int
+	Parked    bool // its messages come from the store, or go to it
 	Waiting   int
 	Bytes     int
 	Age       time.Duration // since the lane was last empty
@@ -67,9 +68,11 @@ func (s *Scheduler) collect(now time.Time) Snapshot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	snap := Snapshot{Counts: s.counts, Running: s.running}
-	for _, l := range s.lanes {
-		if l.head != nil {
-			snap.Lanes = append(snap.Lanes, s.describe(l, now))
+	for _, draining := range [...]bool{false, true} {
+		for _, l := range s.lanesOf(draining) {
+			if l.head != nil {
+				snap.Lanes = append(snap.Lanes, s.describe(l, now))
+			}
 		}
 	}
 	for w := range s.windows {
@@ -109,7 +112,7 @@ func (s *Scheduler) describe(l *lane, now time.Time) LaneState {
 		successes = l.startedAt
 	}
 	return LaneState{
-		Key: it.Key, ID: it.ID, Partition: it.window.partition,
+		Key: it.Key, ID: it.ID, Partition: it.partition, Parked: l.draining || l.diverted,
 		Waiting: l.size, Bytes: l.bytes, Age: now.Sub(l.since), HeldFor: now.Sub(it.arrived),
 		Attempts: it.Attempts, Uncounted: it.Uncounted, Failure: l.failure, OthersSucceed: s.successes() > successes,
 		Running: it.running, Overdue: overdue, RunningFor: runningFor,

@@ -6,12 +6,14 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/internal/attempt"
+	"github.com/lanebus/lanebus/internal/parking"
 	"github.com/lanebus/lanebus/transports"
 )
 
 // Causes with which a handler's context is cancelled.
 var (
 	ErrLost         = errors.New("bus: this member no longer owns the message's partition")
+	ErrLeaseLost    = errors.New("bus: this member no longer holds the lease of the parked key")
 	ErrDrainTimeout = errors.New("bus: the handler outlived the drain timeout")
 )
 
@@ -55,6 +57,13 @@ type Window struct {
 	revoked     chan struct{}
 	drained     chan struct{}
 	drainTimer  *time.Timer
+
+	admission
+	recent  recentKeys
+	lastKey string
+
+	draining bool          // it belongs to a [Drain]
+	failed   *parking.Rest // see [DrainState]
 }
 
 // Own opens a window whose handlers get contexts derived from ctx.
@@ -98,24 +107,35 @@ func (w *Window) Offer(deliveries []transports.Delivery) int {
 	s := w.s
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if len(deliveries) == 0 || !w.open(now) {
+		return 0
+	}
 	taken := 0
 	for ; taken < len(deliveries) && w.state == windowActive && (!w.full() || w.grow()); taken++ {
-		it := s.newItem()
-		it.Delivery, it.window, it.arrived = deliveries[taken], w, now
+		it := w.add(&deliveries[taken], now)
 		it.size = sizeOf(&it.Message)
-		if it.prev = w.tail; w.tail == nil {
-			w.head = it
-		} else {
-			w.tail.next = it
-		}
-		w.tail, w.next = it, it.Position+1
-		w.count++
 		w.bytes += it.size
 		s.bytes += it.size
-		s.enqueue(it)
+		s.enqueue(it, s.cfg.KeyOf(&it.Delivery))
+	}
+	if s.cfg.Parking && w.crowdedBy(w.count, w.bytes) {
+		s.callParker()
 	}
 	s.wakeListener()
 	return taken
+}
+
+func (w *Window) add(d *transports.Delivery, arrived time.Time) *Item {
+	it := w.s.newItem()
+	it.Delivery, it.window, it.partition, it.arrived = *d, w, w.partition, arrived
+	if it.prev = w.tail; w.tail == nil {
+		w.head = it
+	} else {
+		w.tail.next = it
+	}
+	w.tail, w.next = it, it.Position+1
+	w.count++
+	return it
 }
 
 func sizeOf(m *transports.Message) int {
@@ -144,6 +164,7 @@ func (w *Window) finish(it *Item) {
 	w.bytes -= it.size
 	w.s.bytes -= it.size
 	w.finished = append(w.finished, it.Position)
+	w.failed = nil
 	w.s.recycle(it)
 
 	if 2*w.count <= w.base {
@@ -210,13 +231,7 @@ func (w *Window) Lose() {
 }
 
 func (w *Window) revoke() {
-	if w.state != windowActive {
-		return
-	}
-	w.state = windowRevoked
-	close(w.revoked)
-	w.leaveLanes()
-	if w.closeIfDrained(); w.state == windowClosed {
+	if w.halt(); w.state == windowClosed || w.drainTimer != nil {
 		return
 	}
 	w.drainTimer = time.AfterFunc(w.s.cfg.DrainTimeout, func() {
@@ -224,6 +239,17 @@ func (w *Window) revoke() {
 		defer w.s.mu.Unlock()
 		w.close(ErrDrainTimeout)
 	})
+}
+
+func (w *Window) halt() {
+	if w.state != windowActive {
+		return
+	}
+	w.state = windowRevoked
+	close(w.revoked)
+	w.leaveLanes()
+	w.closeIfDrained()
+	w.s.callParker()
 }
 
 func (w *Window) closeIfDrained() {
@@ -247,15 +273,19 @@ func (w *Window) close(cause error) {
 		}
 	}
 	delete(w.s.windows, w)
+	delete(w.s.drains, w)
 	w.s.bytes -= w.bytes
 	w.cancel(cause)
 	close(w.drained)
+	if w.s.callParker(); w.draining {
+		w.signal()
+	}
 }
 
 // leaveLanes keeps the items in the window, where they count as unfinished.
 func (w *Window) leaveLanes() {
 	for it := w.head; it != nil; it = it.next {
-		if it.lane != nil && !it.running {
+		if it.lane != nil && !it.running && !it.storing {
 			w.s.dropIdle(it.lane)
 		}
 	}

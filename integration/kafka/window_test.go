@@ -2,12 +2,17 @@ package kafka_test
 
 import (
 	"log/slog"
+	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/integration/internal/servers"
+	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/transports/kafka"
 )
 
@@ -103,5 +108,55 @@ func TestWindowFollowsTheBrokersLimitOnMetadata(t *testing.T) {
 	r.awaitWaiting(int64(len(stuck)))
 	if log.count(heldBack) > 0 {
 		t.Error("a window that fits was warned of")
+	}
+}
+
+func TestLargeWindowWorksOnABrokerWithLittleRoomForMetadata(t *testing.T) {
+	r := fakeBroker(t, func(metadata string) *kerr.Error {
+		if len(metadata) > 300 {
+			return kerr.OffsetMetadataTooLarge
+		}
+		return nil
+	})
+	first, log, stuck := r.behindStuckKey(6_000, 5_000)
+	r.await("a commit that fits", func() bool { _, metadata := r.committed(); return len(metadata) > 100 })
+	first.stop()
+	if log.count("too low for a commit") == 0 {
+		t.Error("no warning")
+	}
+	second := r.join(joining{opts: bus.SubscribeOptions{Window: 5_000}})
+	r.awaitWaiting(0)
+	r.wantAmong(second.bodies(), stuck)
+}
+
+func (r *rig) wantAmong(handled, want []string) {
+	r.Helper()
+	slices.Sort(handled)
+	for _, id := range want {
+		if _, found := slices.BinarySearch(handled, id); !found {
+			r.Fatalf("%s is not among the %d handled", id, len(handled))
+		}
+	}
+}
+
+func TestReleaseTakesOverALargeWindowAndHandsItBack(t *testing.T) {
+	r := shared(t, 1)
+	released := testenv.BuildReleased(t, "./integration/kafka/member")
+	first, _, stuck := r.behindStuckKey(6_000, 5_000)
+	r.awaitWaiting(int64(len(stuck)))
+	first.stop()
+
+	last := r.messages("last")
+	last[0].Key = "stuck"
+	r.must(r.transport.Publish(t.Context(), last))
+	output, err := exec.CommandContext(t.Context(), released, r.url, r.topic.Name).Output()
+	r.must(err)
+	r.wantAmong(strings.Fields(string(output)), stuck)
+
+	third := r.join(joining{})
+	r.publish("new")
+	r.awaitWaiting(0)
+	if slices.Contains(third.bodies(), "last") || third.stats().Gaps > 0 {
+		t.Errorf("after the release, %d were handled with %d gaps", len(third.bodies()), third.stats().Gaps)
 	}
 }

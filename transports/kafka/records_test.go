@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/IBM/sarama"
@@ -37,6 +38,12 @@ func fetchFrom(t *testing.T, offset int64, batches ...*sarama.Records) (offsets 
 		t.Fatal(err, r.Err())
 	}
 	return offsets, cur.offset
+}
+
+func TestLimitOnUnpackingIsChecked(t *testing.T) {
+	if _, err := (&Options{MaxUnpackedBytes: 1000}).resolve(); err == nil || !strings.Contains(err.Error(), "1000 bytes, want 2097152 to") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestReaderPassesOnlyWhatTheBrokerShowsToBeEmpty(t *testing.T) {

@@ -1,0 +1,39 @@
+package kafka_test
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+	"testing"
+
+	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/integration/internal/servers"
+	"github.com/lanebus/lanebus/transports/kafka"
+)
+
+type countingDialer struct{ dials atomic.Int64 }
+
+func (d *countingDialer) Dial(network, addr string) (net.Conn, error) {
+	d.dials.Add(1)
+	return new(net.Dialer).DialContext(context.Background(), network, addr)
+}
+
+func TestFetchingGoesOnWhileLoginsAreRenewed(t *testing.T) {
+	t.Parallel()
+	broker := servers.Kafka(t, &servers.Options{Secure: true, Config: []string{"connections.max.reauth.ms=3000"}})
+	r := newRig(t, broker.URL, "orders", 1)
+	var logins atomic.Int64
+	dialer := &countingDialer{}
+	m := r.join(joining{url: "kafka://" + broker.SASLHosts, transport: &kafka.Options{
+		TLS:        broker.Certificates.ClientTLS(),
+		OAuthToken: func(context.Context) (string, error) { logins.Add(1); return servers.BearerToken(servers.User), nil },
+		Configure:  func(c *sarama.Config) { c.Net.Proxy.Enable, c.Net.Proxy.Dialer = true, dialer },
+	}})
+	r.publish("before")
+	m.expect("before")
+	r.await("logins on open connections", func() bool { return logins.Load() > dialer.dials.Load()+5 })
+	r.publish("after")
+	m.expect("before", "after")
+	m.awaitHealth("")
+}

@@ -12,8 +12,16 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/sqlstore"
+	"github.com/lanebus/lanebus/internal/sqlstore/postgres"
 	"github.com/lanebus/lanebus/internal/writegate"
 )
+
+// Open wraps pool. The result's DB is also a [database.Listener].
+func Open(pool *pgxpool.Pool) (sqlstore.DB, error) {
+	db, err := FromPool(pool)
+	return sqlstore.DB{DB: db, Dialect: postgres.Dialect{}}, err
+}
 
 // FromPool wraps pool. The result is also a [database.Listener].
 func FromPool(pool *pgxpool.Pool) (database.DB, error) {

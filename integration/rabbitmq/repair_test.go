@@ -238,7 +238,7 @@ func TestMemberThatDeclaresNothingNamesWhatIsDeleted(t *testing.T) {
 		s.awaitFlow(got, s.sub.Topic, "1")
 		slip.do(s)
 		awaitHealth(t, m, slip.names(s))
-		s.declare()
+		must(t, connect(t, s.url, nil).Declare(t.Context(), s.sub))
 		s.awaitWhole(m, got, slip)
 	})
 }

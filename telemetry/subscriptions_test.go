@@ -11,7 +11,7 @@ import (
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/bus/bustest"
 	"github.com/lanebus/lanebus/handler"
-	"github.com/lanebus/lanebus/internal/attempt"
+	"github.com/lanebus/lanebus/idempotency"
 	"github.com/lanebus/lanebus/telemetry"
 )
 
@@ -53,13 +53,10 @@ func TestRepeatsAreScrapedApartFromHandledMessages(t *testing.T) {
 	b := r.bus(bustest.Options{})
 	_, err := r.ObserveBus(b.Bus)
 	must(t, err)
-	must(t, words.Subscribe(t.Context(), b.Bus, "reader", func(ctx context.Context, m handler.Message[string]) error {
-		if m.Data == "again" {
-			attempt.MarkRepeat(ctx)
-		}
-		return nil
-	}, nil))
-	must(t, words.Publish(t.Context(), b, "a", "again", "again", "again"))
+	once := idempotency.Middleware(&idempotency.Memory{}, nil)
+	must(t, words.Subscribe(t.Context(), b.Bus, "reader", accept, &bus.SubscribeOptions{Middleware: []handler.Middleware{once}}))
+	m := handler.Message[string]{Meta: handler.Meta{ID: "same"}}
+	must(t, words.PublishMessages(t.Context(), b, m, m, m, m))
 	b.Wait()
 	p := r.scrape()
 	p.want(1, "lanebus_subscription_finished_total", `"handled"`)

@@ -100,6 +100,7 @@ func Example() {
 	probes := health.New(b, &health.Options{Ready: map[string]health.Check{"database": pingDatabase}})
 	mux.Handle("GET /readyz", probes)
 	mux.Handle("GET /livez", probes)
+	mux.Handle("GET /stuckz", probes)
 
 	fmt.Println(get(mux, "/readyz"))
 	probes.Drain()

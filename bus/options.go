@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/handler"
-	"github.com/lanebus/lanebus/internal/parking"
 )
 
 // Forever is the MaxAttempts that never dead-letters a retryable error.
@@ -116,7 +115,7 @@ func (o *SubscribeOptions) check() error {
 	refuse(o.Window < 0 || o.Window > maxWindow, "field Window is %d, want 0 to %d", o.Window, maxWindow)
 	refuse(o.MaxBytes < 0, "field MaxBytes is %d, want 0 or more", o.MaxBytes)
 	refuse(hasNil(o.Middleware), "field Middleware has a nil entry")
-	refuse(o.Parking != nil && parking.Handle(o.Parking.ParkingHandle()).Store() == nil, "field Parking is a store that was not made by its constructor")
+	faults = append(faults, checkParking(o.Parking))
 	limits := o.ParkingLimits
 	refuse(limits.Keys < NoKeys, "field ParkingLimits.Keys is %d, want 0 or more, or NoKeys", limits.Keys)
 	refuse(limits.Messages < 0, "field ParkingLimits.Messages is %d, want 0 or more", limits.Messages)

@@ -2,6 +2,7 @@ package bus
 
 import (
 	"cmp"
+	"errors"
 	"time"
 
 	"github.com/lanebus/lanebus/bus/internal/lanes"
@@ -57,15 +58,38 @@ type ParkingStats struct {
 	Oldest time.Time
 }
 
+// Parking returns the store of one of the bus's subscriptions, or nil if it has none.
+func (b *Bus) Parking(topic, subscription string) ParkingStore {
+	for _, s := range b.subscriptions() {
+		if s.spec.Topic == topic && s.spec.Name == subscription && s.parker != nil {
+			return s.opts.Parking
+		}
+	}
+	return nil
+}
+
+func checkParking(store ParkingStore) error {
+	if store == nil {
+		return nil
+	}
+	switch h := parking.Handle(store.ParkingHandle()); {
+	case h.Mode() == parking.Demanded:
+		return errors.New("the configuration turns parking on, but the program gives no store in SubscribeOptions.Parking")
+	case h.Store() == nil:
+		return errors.New("field Parking is a store that was not made by its constructor")
+	}
+	return nil
+}
+
 const (
 	subjectNoStore = "parked keys cannot be read"
 	subjectParking = "messages cannot be parked"
 )
 
 func (s *subscription) newParker(batch Batch, solo *parker.Solo) *parker.Parker {
-	limits := s.opts.ParkingLimits
+	limits, handle := s.opts.ParkingLimits, parking.Handle(s.opts.Parking.ParkingHandle())
 	return parker.New(parker.Config{
-		Lot:       parking.Handle(s.opts.Parking.ParkingHandle()).Store().Lot(parking.SubscriptionOf(s.spec)),
+		Lot: handle.Store().Lot(parking.SubscriptionOf(s.spec)), DrainOnly: handle.Mode() == parking.DrainOnly,
 		Transport: s.transport, Topic: s.spec.Topic, Log: s.log, Solo: solo,
 		MaxKeys:     max(cmp.Or(limits.Keys, defaultParkedKeys), 0),
 		MaxMessages: cmp.Or(limits.Messages, defaultParkedMessages), MaxBytes: cmp.Or(limits.Bytes, defaultParkedBytes),

@@ -67,7 +67,7 @@ func (b *Bus) newSubscription(spec transports.Subscription, given *SubscribeOpti
 	runner := newRunner(dispatcher)
 	if opts.Parking != nil && !opts.Unordered {
 		s.parker = s.newParker(batch, &b.solo)
-		dispatcher.Parking, runner = s.parker, s.parker.Guard(runner)
+		dispatcher.Parking, dispatcher.DrainOnly, runner = s.parker, s.parker.DrainOnly, s.parker.Guard(runner)
 	}
 	s.lanes = lanes.New(lanes.Config{
 		Runner: runner, KeyOf: keyOf, Parking: s.parker != nil,

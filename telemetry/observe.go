@@ -21,8 +21,9 @@ import (
 const askTimeout = 2 * time.Second
 
 // ObserveBus reports, at each collection, what b's subscriptions have finished,
-// what they hold, their stuck keys and their lag. Lag is asked of the broker;
-// while that fails the count is left out, and the other metrics go on.
+// what they hold, their stuck and parked keys and their lag. Lag is asked of the
+// broker and the store; while that fails the count is left out, and the other
+// metrics go on.
 //
 // Unregister the result before closing the bus.
 func (t *Telemetry) ObserveBus(b *bus.Bus) (metric.Registration, error) {
@@ -39,9 +40,11 @@ func (t *Telemetry) ObserveBus(b *bus.Bus) (metric.Registration, error) {
 		stuckAge = in.age("lanebus.subscription.stuck.age", "How long the oldest of them has been in trouble.")
 		lag      = in.gauge("lanebus.subscription.lag", unitMessage, "Messages not finished, by any member.")
 		lagAge   = in.age("lanebus.subscription.lag.age", "Age of the oldest unfinished message that is known here.")
+		parked   = newParkedMetrics(&in)
 	)
 	return in.register(func(ctx context.Context, o metric.Observer) error {
 		lags, err := admin.Lags(ctx, b)
+		var storeErr error
 		for _, s := range b.Stats() {
 			group := transports.Subscription{Topic: s.Topic, Name: s.Subscription, GroupID: s.GroupID}.Group()
 			of := metric.WithAttributes(t.describeSubscription(observe.Broker(b), s.Topic, s.Subscription, group)...)
@@ -61,22 +64,33 @@ func (t *Telemetry) ObserveBus(b *bus.Bus) (metric.Registration, error) {
 			}
 			o.ObserveFloat64(stuckAge, longest.Seconds(), of)
 
-			age, known := localAge(&s)
+			var (
+				age     time.Duration
+				known   bool
+				inStore *admin.ParkedLag
+			)
 			for _, l := range lags {
-				if l.Topic == s.Topic && l.Subscription == s.Subscription {
+				if l.Topic != s.Topic || l.Subscription != s.Subscription {
+					continue
+				}
+				if inStore = l.Parked; inStore == nil || inStore.Err == nil {
+					s.Parking.Oldest = time.Time{} // the lag has a newer one
 					o.ObserveInt64(lag, l.Waiting, of)
 					oldest, exact := l.Age()
-					age, known = max(age, oldest), known || exact || oldest > 0 || l.Waiting == 0
+					age, known = oldest, exact || oldest > 0 || l.Waiting == 0
 				}
 			}
-			if known {
-				o.ObserveFloat64(lagAge, age.Seconds(), of)
+			if b.Parking(s.Topic, s.Subscription) != nil {
+				storeErr = errors.Join(storeErr, parked.observe(o, of, &s.Parking, inStore))
+			}
+			if held, holds := localAge(&s); known || holds {
+				o.ObserveFloat64(lagAge, max(age, held).Seconds(), of)
 			}
 		}
 		if errors.Is(err, errors.ErrUnsupported) {
-			return nil // it would be the same at every collection
+			err = nil // it would be the same at every collection
 		}
-		return err
+		return errors.Join(err, storeErr)
 	})
 }
 
@@ -92,8 +106,11 @@ func stuckKeys(s *bus.Stats) (byReason map[bus.StuckReason]int64, longest time.D
 	return byReason, longest
 }
 
-// localAge is that of the oldest message which this process holds.
+// localAge is that of the oldest message which this process holds, or knows to be parked.
 func localAge(s *bus.Stats) (age time.Duration, known bool) {
+	if !s.Parking.Oldest.IsZero() {
+		age, known = max(time.Since(s.Parking.Oldest), 0), true
+	}
 	for _, p := range s.Partitions {
 		if !p.Oldest.IsZero() {
 			age, known = max(age, time.Since(p.Oldest)), true

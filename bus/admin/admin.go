@@ -16,7 +16,8 @@ import (
 )
 
 var (
-	// ErrNotFound says that the topic or the subscription does not exist.
+	// ErrNotFound says that the topic or the subscription does not exist, or that
+	// the key is not parked.
 	ErrNotFound = transports.ErrNotFound
 
 	// ErrActive refuses to rewind a subscription that has running members.

@@ -23,8 +23,8 @@ type Lag struct {
 	// Members counts the running members, as far as the broker can tell.
 	Members int
 
-	// Waiting counts the unfinished messages of all partitions. On Kafka it
-	// counts offsets, so compaction and transactions make it an upper bound.
+	// Waiting counts the unfinished messages of all partitions and of Parked. On
+	// Kafka it counts offsets, so compaction and transactions make it an upper bound.
 	Waiting int64
 
 	// Partial says that Waiting leaves out what members in other processes have
@@ -36,6 +36,10 @@ type Lag struct {
 	// Local is what the subscription has done on the bus that was asked, with
 	// the keys held up longest. It is nil if that bus has not subscribed it.
 	Local *bus.Stats
+
+	// Parked is nil unless the subscription has Parking on the bus that was
+	// asked, or [Lag.SetParked] was called.
+	Parked *ParkedLag
 }
 
 // PartitionLag is the backlog of one partition. A negative one holds redriven
@@ -61,10 +65,13 @@ func (p PartitionLag) Age() (age time.Duration, known bool) {
 	return max(time.Since(p.Oldest), 0), true
 }
 
-// Age returns the greatest age of the partitions. If one of them is not known,
-// neither is the result, and age is only a lower bound.
+// Age returns the greatest age of the partitions and of Parked. If one of them
+// is not known, neither is the result, and age is only a lower bound.
 func (l Lag) Age() (age time.Duration, known bool) {
 	known = true
+	if l.Parked != nil {
+		age, known = l.Parked.Age()
+	}
 	for _, p := range l.Partitions {
 		one, ok := p.Age()
 		age, known = max(age, one), known && ok
@@ -73,13 +80,16 @@ func (l Lag) Age() (age time.Duration, known bool) {
 }
 
 // LagOf asks the broker for a subscription's backlog, and adds what b knows if
-// it is a member.
+// it is a member, its parked messages included.
 func LagOf(ctx context.Context, b *bus.Bus, sub Subscription) (Lag, error) {
 	sub, local, err := resolve(b, sub)
 	if err != nil {
 		return Lag{}, sub.failed("lag of", err)
 	}
-	return readLag(ctx, b, sub, local)
+	lag, err := readLag(ctx, b, sub, local)
+	lags := []Lag{lag}
+	addParked(ctx, b, lags)
+	return lags[0], err
 }
 
 // Lags returns the lag of each subscription of b, in the order of subscribing.
@@ -94,6 +104,7 @@ func Lags(ctx context.Context, b *bus.Bus) ([]Lag, error) {
 			lags = append(lags, lag)
 		}
 	}
+	addParked(ctx, b, lags)
 	return lags, errors.Join(faults...)
 }
 
@@ -117,6 +128,7 @@ func GroupLags(ctx context.Context, b *bus.Bus, topic string) ([]Lag, error) {
 		lag.Group = group
 		lags = append(lags, lag)
 	}
+	addParked(ctx, b, lags)
 	return lags, nil
 }
 

@@ -59,6 +59,7 @@ type Bus struct {
 	t       testing.TB
 	broker  *recorder
 	timeout time.Duration
+	store   store
 
 	mu       sync.Mutex
 	outboxes []*outbox.Outbox

@@ -10,12 +10,15 @@ import (
 	"github.com/lanebus/lanebus/internal/backoff"
 )
 
-// outboxPoll paces the questions to an outbox, whose table gives no signal.
-var outboxPoll = backoff.Policy{Min: time.Millisecond, Max: 50 * time.Millisecond}
+// tablePoll paces the questions to an outbox or a store, which give no signal.
+var tablePoll = backoff.Policy{Min: time.Millisecond, Max: 50 * time.Millisecond}
 
 // Wait returns once every subscription has finished every message, those that
 // handlers published meanwhile included. A message that waits to be retried is
 // not finished, and neither is a row in an outbox given to [Bus.Relay].
+//
+// A parked key is waited for while it is busy, and for a try that is due, as
+// after a retry or a skip. One that has failed and awaits its next try is not.
 //
 // If that takes longer than [Options.Timeout], it fails the test and says what
 // is stuck. Call it from the test's own goroutine.
@@ -28,24 +31,28 @@ func (b *Bus) Wait() {
 	}
 }
 
-// idle needs the broker and the outboxes empty at the same moment. Only a
-// publish can wake an idle broker, so it was still idle when the outboxes were
-// asked if nothing was published in between.
+// idle needs the broker, the stores and the outboxes at rest at the same moment.
+// Work moves from the broker to a store, and from either to an outbox, so they
+// are asked in that order. Only a publish moves it back.
 func (b *Bus) idle(ctx context.Context) error {
+	began := time.Now()
 	for polls := 0; ; {
 		before, _ := b.broker.snapshot()
 		if err := b.broker.Idle(ctx); err != nil {
 			return errors.Join(err, b.outboxesEmpty(ctx))
 		}
-		waiting := b.outboxesEmpty(ctx)
+		waiting := b.parkedKeysRest(ctx, began)
+		if waiting == nil {
+			waiting = b.outboxesEmpty(ctx)
+		}
 		after, _ := b.broker.snapshot()
 		switch {
 		case len(after) != len(before):
 			polls = 0
-		case !errors.Is(waiting, errRowsWait):
+		case !errors.Is(waiting, errRowsWait) && !errors.Is(waiting, errKeysDrain):
 			return waiting
 		default:
-			if polls++; !outboxPoll.Wait(ctx, polls) {
+			if polls++; !tablePoll.Wait(ctx, polls) {
 				return waiting
 			}
 		}

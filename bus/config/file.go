@@ -88,10 +88,10 @@ func (r *reader) readSubscription(name subscriptionName, at entry) {
 	o, seen := &override{origin: at.place, exact: name}, seenAt{}
 	for _, e := range r.children(at) {
 		settings := []entry{e}
-		if fold(e.name) == "retry" {
+		if section := fold(e.name); section == "retry" || e.kind == mapping && (section == "parking" || section == "parkinglimits") {
 			settings = slices.Clone(r.children(e))
 			for i := range settings {
-				settings[i].name = "retry." + settings[i].name
+				settings[i].name = strings.ToLower(e.name) + "." + settings[i].name
 			}
 		}
 		for _, setting := range settings {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -90,4 +91,8 @@ var subscriptionKeys = []key[options]{
 	newKey("window", number(1, 1<<20), func(o *options, v int) { o.Window = v }),
 	newKey("max_bytes", size, func(o *options, v int) { o.MaxBytes = v }),
 	newKey("queue queue_name", text(255), func(o *options, v string) { o.Queue = v }),
+	newKey("parking parking.enabled", boolean, setParking),
+	newKey("parking.max_keys parking_limits.keys", parkedKeys, func(o *options, v int) { o.ParkingLimits.Keys = int64(v) }),
+	newKey("parking.max_messages parking_limits.messages", number(1, math.MaxInt), func(o *options, v int) { o.ParkingLimits.Messages = int64(v) }),
+	newKey("parking.max_bytes parking_limits.bytes", size, func(o *options, v int) { o.ParkingLimits.Bytes = int64(v) }),
 }

@@ -30,10 +30,36 @@ type Store interface {
 }
 
 // Handle carries a [Store] through public packages without showing it.
-type Handle struct{ store Store }
+type Handle struct {
+	store Store
+	mode  Mode
+}
+
+// Mode is what an operator's settings make of a handle.
+type Mode int
+
+const (
+	// DrainOnly parks no new key: a live one fares as with no store. Those that
+	// are parked stay in order until they have drained.
+	DrainOnly Mode = iota + 1
+	// Demanded marks a handle with no store, where the settings ask for one.
+	Demanded
+)
+
+// With returns h in another mode.
+func (h Handle) With(mode Mode) Handle { return Handle{h.store, mode} }
+
+// Mode returns 0 for a handle as its store made it.
+func (h Handle) Mode() Mode { return h.mode }
+
+// Notifier is a [Lot] that tells when a key may have become due, ahead of the next poll.
+type Notifier interface {
+	// OnDue takes a function that does not block.
+	OnDue(notify func())
+}
 
 // NewHandle wraps store.
-func NewHandle(store Store) Handle { return Handle{store} }
+func NewHandle(store Store) Handle { return Handle{store: store} }
 
 // Store returns nil for the zero Handle.
 func (h Handle) Store() Store { return h.store }

@@ -41,7 +41,7 @@ type Options struct {
 // when the bus is closed outside a drain, because a restart mends nothing else.
 //
 // A path that ends in /stuckz always answers 200, with each subscription's
-// backlog in this process and its stuck keys, as JSON.
+// backlog in this process, its stuck keys and what it has parked, as JSON.
 type Handler struct {
 	bus      *bus.Bus
 	checks   map[string]Check
@@ -67,7 +67,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "livez":
 		probe = h.live
 	case "stuckz":
-		h.serveStuck(w)
+		h.serveStuck(r.Context(), w)
 		return
 	default:
 		http.Error(w, "the probes are readyz, livez and stuckz", http.StatusNotFound)

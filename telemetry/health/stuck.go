@@ -1,11 +1,13 @@
 package health
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
 	"time"
 
 	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/bus/admin"
 )
 
 type subscriptionView struct {
@@ -16,6 +18,8 @@ type subscriptionView struct {
 	// Oldest is the key whose first message this process has held longest.
 	Oldest *keyView  `json:"oldest"`
 	Stuck  []keyView `json:"stuck"`
+
+	Parked *parkedView `json:"parked,omitempty"`
 }
 
 type keyView struct {
@@ -36,7 +40,9 @@ func viewOf(k bus.HeldKey, reason bus.StuckReason, age time.Duration) keyView {
 	}
 }
 
-func (h *Handler) serveStuck(w http.ResponseWriter) {
+func (h *Handler) serveStuck(ctx context.Context, w http.ResponseWriter) {
+	ctx, cancel := context.WithTimeout(ctx, h.timeout)
+	defer cancel()
 	views := []subscriptionView{}
 	for _, s := range h.bus.Stats() {
 		view := subscriptionView{Topic: s.Topic, Subscription: s.Subscription, InFlight: s.InFlight, Stuck: []keyView{}}
@@ -46,6 +52,7 @@ func (h *Handler) serveStuck(w http.ResponseWriter) {
 		for _, k := range s.Stuck {
 			view.Stuck = append(view.Stuck, viewOf(k.HeldKey, k.Reason, k.For))
 		}
+		view.Parked = h.parked(ctx, admin.Subscription{Topic: s.Topic, Name: s.Subscription})
 		views = append(views, view)
 	}
 	w.Header().Set("Cache-Control", "no-store")

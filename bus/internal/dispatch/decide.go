@@ -23,6 +23,9 @@ type Policy struct {
 
 	// Parking is nil unless keys can be parked.
 	Parking Parking
+
+	// DrainOnly parks no key that is live.
+	DrainOnly bool
 }
 
 // Parking knows what one attempt cannot.
@@ -139,7 +142,9 @@ func retriedFor(it *lanes.Item) time.Duration {
 	return time.Since(it.FailingSince)
 }
 
-func (p *Policy) canPark(it *lanes.Item) bool { return p.Parking != nil && it.LaneKey() != "" }
+func (p *Policy) canPark(it *lanes.Item) bool {
+	return p.Parking != nil && it.LaneKey() != "" && (!p.DrainOnly || it.FromStore())
+}
 
 // setAside parks a message's key, or else gives the message up. delay is what the handler asked for.
 func (p *Policy) setAside(it *lanes.Item, reason parking.Reason, cause error, attempts int, delay time.Duration) decision {

@@ -88,6 +88,9 @@ func (d *Drain) Lose() {
 	d.w.close(ErrLeaseLost)
 }
 
+// FromStore reports that the item came through a [Drain].
+func (it *Item) FromStore() bool { return it.window.draining }
+
 // fail notes the failure of a drain's first message.
 func (w *Window) fail(it *Item, result Result) {
 	switch {

@@ -45,6 +45,9 @@ type Config struct {
 
 	MaxKeys, MaxMessages, MaxBytes int64
 
+	// DrainOnly is [parking.DrainOnly].
+	DrainOnly bool
+
 	Listeners, BatchSize int
 	BufferBytes          int // for the messages that are read ahead
 	DrainTimeout         time.Duration
@@ -80,6 +83,9 @@ func New(cfg Config) *Parker {
 	p := &Parker{Config: cfg, due: make(chan struct{}, 1)}
 	_, p.isLog = cfg.Transport.(transports.Rewinder)
 	p.guard = newGuard(p)
+	if n, ok := cfg.Lot.(parking.Notifier); ok {
+		n.OnDue(func() { signal(p.due) })
+	}
 	return p
 }
 

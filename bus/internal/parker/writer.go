@@ -74,6 +74,9 @@ func (w *writer) collectSoon() { w.wakeAt(w.nextAppend) }
 
 // pick diverts the busy keys. It spends at most a twentieth of its time looking.
 func (w *writer) pick() {
+	if w.DrainOnly {
+		return
+	}
 	began := time.Now()
 	if began.Before(w.nextPick) {
 		w.wakeAt(w.nextPick)

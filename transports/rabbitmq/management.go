@@ -34,6 +34,7 @@ type managementLink struct {
 func (l *managementLink) get(ctx context.Context, paths []string) ([]any, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	defer context.AfterFunc(ctx, l.close)() // Send ignores its context while the broker holds the session back
 	silence := time.AfterFunc(inspectTimeout, cancel)
 	defer silence.Stop()
 	for n, path := range paths {

@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -97,6 +98,42 @@ func TestWindowStopsWhereTheMetadataIsFullAndSaysSo(t *testing.T) {
 	r.awaitWaiting(0)
 	if got := int(first.stats().Handled) + len(second.bodies()); got != n {
 		t.Errorf("%d were handled, want %d", got, n)
+	}
+}
+
+func TestOtherKeysPassABlockedHotKeyOnDefaults(t *testing.T) {
+	r := shared(t, 0)
+	msgs := r.messages(numbered("m", 20_000)...)
+	var hot []string
+	for i := range msgs {
+		if i%10 == 0 {
+			msgs[i].Key, hot = "hot", append(hot, msgs[i].ID)
+		} else {
+			msgs[i].Key = "key" + strconv.Itoa((i-len(hot))%1000)
+		}
+	}
+	r.must(r.transport.Publish(t.Context(), msgs))
+	first, log := r.joinLogged(stuckOn("m0"))
+	r.awaitWaiting(int64(len(hot)))
+	first.stop()
+	if got := first.stats().Handled; got != 18_000 || log.count("level=WARN") > 0 {
+		t.Errorf("%d were handled, with %d warnings; want 18000 and none", got, log.count("level=WARN"))
+	}
+	second := r.join(joining{})
+	r.awaitWaiting(0)
+	second.expect(hot...)
+}
+
+func TestDefaultWindowStopsWhereTheMetadataIsFullWithNoWarning(t *testing.T) {
+	r := shared(t, 1)
+	const n = 30_000
+	first, log, _ := r.behindStuckKey(n, 0)
+	r.await("the notice", func() bool { return log.count("has grown as far as") > 0 })
+	first.stop()
+	second := r.join(joining{})
+	r.awaitWaiting(0)
+	if got := int(first.stats().Handled) + len(second.bodies()); got != n || log.count("level=WARN") > 0 {
+		t.Errorf("%d were handled, with %d warnings; want %d and none", got, log.count("level=WARN"), n)
 	}
 }
 

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sort"
@@ -10,6 +11,10 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
+// recountPause is how long a count of the windows stands, for each message in them.
+// A count visits them all, so a large window must not have one whenever a message finishes.
+const recountPause = 250 * time.Nanosecond
+
 // claim is one ownership of one partition. It moves deliveries from its feed to
 // its window, and knows what may be committed.
 type claim struct {
@@ -18,7 +23,7 @@ type claim struct {
 	tag      string
 	member   transports.Member
 	feed     *feed
-	capacity int // of the window
+	capacity int // to which the window may grow
 	metadata *metadataLimit
 
 	revoke  func()
@@ -39,6 +44,9 @@ type claim struct {
 	// No more than held messages are unfinished in the windows, and none below lowest.
 	held   int
 	lowest int64
+
+	recountAt time.Time // when offer may next bring those two up to date
+	limited   bool      // the last offer was cut short for the checkpoint's sake
 }
 
 // outdatedWindow holds messages from before the log was cut short. They are still
@@ -50,7 +58,7 @@ type outdatedWindow struct {
 
 func newClaim(at topicPartition, sub transports.Subscription, member transports.Member, metadata *metadataLimit, start checkpoint, epoch int32) *claim {
 	c := &claim{
-		at: at, number: int(at.partition), member: member, capacity: sub.Window, metadata: metadata,
+		at: at, number: int(at.partition), member: member, capacity: cmp.Or(sub.MaxWindow, sub.Window), metadata: metadata,
 		ahead: start, epoch: epoch, revoked: make(chan struct{}),
 	}
 	if at.topic != sub.Topic {
@@ -58,7 +66,7 @@ func newClaim(at topicPartition, sub transports.Subscription, member transports.
 	}
 	c.revoke = sync.OnceFunc(func() { close(c.revoked) })
 	c.feed = &feed{cursor: cursor{at: at, offset: start.floor()}, read: position{start.high, epoch}, topic: sub.Topic, ready: make(chan struct{}, 1)}
-	c.window = member.Own(c.number, 0)
+	c.window = member.Own(c.number, c.capacity)
 	return c
 }
 
@@ -160,7 +168,7 @@ func (c *claim) cutAt(cut int64) {
 	c.ahead = c.ahead.below(cut)
 	if c.window.Progress(&c.progress); c.progress.Next > cut { // positions in a window only rise
 		c.outdated = append(c.outdated, outdatedWindow{c.window, cut})
-		c.window = c.member.Own(c.number, 0)
+		c.window = c.member.Own(c.number, c.capacity)
 	}
 	for i := range c.outdated {
 		c.outdated[i].cut = min(c.outdated[i].cut, cut)
@@ -173,15 +181,19 @@ func (c *claim) offer(ch *chunk) {
 	defer c.mu.Unlock()
 	if len(ch.deliveries) > 0 {
 		room := c.room(ch.deliveries)
-		if room < len(ch.deliveries) {
+		counted := room < len(ch.deliveries) && time.Until(c.recountAt) <= 0
+		if counted {
 			c.unfinished()
+			c.recountAt = time.Now().Add(time.Duration(c.held) * recountPause)
 			room = c.room(ch.deliveries)
 		}
 		if c.held == 0 {
 			c.lowest = ch.deliveries[0].Position
 		}
 		taken := c.window.Offer(ch.deliveries[:room])
-		if c.held += taken; taken == room && room < len(ch.deliveries) && c.held < c.capacity {
+		c.held += taken
+		c.limited = taken == room && room < len(ch.deliveries)
+		if c.limited && counted && c.held < c.capacity {
 			c.metadata.heldBack.Store(&holdUp{c.at, c.held})
 		}
 		clear(ch.deliveries[:taken])
@@ -236,8 +248,8 @@ func (c *claim) unfinished() (all []int64) {
 func (c *claim) checkpoint() (_ checkpoint, epoch int32, final bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.outdated) > 0 {
-		signal(c.feed.ready) // pump does not hear of the room that they make
+	if len(c.outdated) > 0 || c.limited {
+		signal(c.feed.ready) // pump does not hear of the room that those windows, or this count, make
 	}
 	return checkpoint{c.ahead.high, slices.Concat(c.unfinished(), c.ahead.unfinished)}, c.epoch, c.drained
 }

@@ -52,6 +52,7 @@ var _ interface {
 	transports.Rewinder
 	transports.Tailer
 	transports.DeadLetterWalker
+	transports.OriginalKeeper
 } = (*Transport)(nil)
 
 // Open connects to the cluster at a kafka:// URL, for use with bus.New. What the

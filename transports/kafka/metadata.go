@@ -80,7 +80,7 @@ func (c *committer) shrinkMetadata(life context.Context) {
 		"group", c.sub.Group(), "trying", limit)
 }
 
-// answerHoldUp makes room for a partition that the metadata holds back, or warns once.
+// answerHoldUp makes room for a partition that the metadata holds back, or says so once.
 func (c *committer) answerHoldUp(life context.Context) {
 	held := c.metadata.heldBack.Swap(nil)
 	if held == nil || c.warnedHoldUp {
@@ -97,6 +97,11 @@ func (c *committer) answerHoldUp(life context.Context) {
 	}
 	c.metadata.set(cmp.Or(limit, c.metadata.bytes()))
 	c.warnedHoldUp = true
+	if c.sub.MaxWindow > c.sub.Window { // nobody asked for a size: this is just where growth ends
+		c.t.opts.Logger.Info("kafka: a partition's window has grown as far as a commit can record; its later messages wait for those in it",
+			"group", c.sub.Group(), "topic", held.at.topic, "partition", held.at.partition, "unfinished", held.unfinished)
+		return
+	}
 	c.t.opts.Logger.Warn("kafka: the commit's metadata holds a partition back, as it can record no more unfinished messages; "+
 		"look for a slow or failing key, or raise the brokers' "+settingMetadataBytes,
 		"group", c.sub.Group(), "topic", held.at.topic, "partition", held.at.partition,

@@ -18,6 +18,8 @@ type DB struct {
 
 // Dialect is all that differs from one kind of database to another.
 type Dialect interface {
+	ParkingDialect
+
 	// Name is what users call it, such as "postgres".
 	Name() string
 }

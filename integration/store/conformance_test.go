@@ -1,0 +1,61 @@
+package store_test
+
+import (
+	"testing"
+
+	"github.com/lanebus/lanebus/integration/internal/dbtest"
+	"github.com/lanebus/lanebus/integration/internal/servers"
+	"github.com/lanebus/lanebus/integration/internal/testenv"
+	"github.com/lanebus/lanebus/internal/parking/parkingtest"
+	"github.com/lanebus/lanebus/store"
+)
+
+func conform(t *testing.T, db *dbtest.DB, opts *store.Options) {
+	parked := openParking(t, db, opts)
+	t.Run("contract", func(t *testing.T) { parkingtest.Run(t, parked) })
+	db.Want(t, 0, "SELECT (SELECT count(*) FROM lanebus_parking_messages) - (SELECT sum(last_seq - first_seq + 1) FROM lanebus_parking)")
+}
+
+func TestParkingKeepsItsContract(t *testing.T) {
+	each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
+		conform(t, db, nil)
+		if db.Driver == dbtest.SQLite {
+			return
+		}
+		// A deadlock is repeated, so only the server's count shows it. A session reports as it ends.
+		if db.Driver == dbtest.Pgx {
+			db.Pool.Close()
+		} else {
+			must(t, db.SQL.Close())
+		}
+		db.Await(t, 1, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'")
+		db.Want(t, 0, "SELECT deadlocks FROM pg_stat_database WHERE datname = current_database()")
+	})
+}
+
+func TestParkingKeepsItsContractInEverySetting(t *testing.T) {
+	t.Parallel()
+	for name, connect := range map[string]func(t *testing.T, url string) *dbtest.DB{
+		"simple protocol": func(t *testing.T, url string) *dbtest.DB {
+			return dbtest.Open(t, dbtest.Pgx, with(t, url, "default_query_exec_mode", "simple_protocol"))
+		},
+		"serializable": func(t *testing.T, url string) *dbtest.DB {
+			return dbtest.Open(t, dbtest.Pgx, with(t, url, "default_transaction_isolation", "serializable"))
+		},
+		"repeatable read": func(t *testing.T, url string) *dbtest.DB {
+			return dbtest.Open(t, dbtest.Pq, with(t, url, "default_transaction_isolation", "repeatable read"))
+		},
+		"pgx behind PgBouncer": func(t *testing.T, url string) *dbtest.DB {
+			return dbtest.Open(t, dbtest.Pgx, servers.PgBouncer(t, url, nil).URL)
+		},
+		"pq behind PgBouncer": func(t *testing.T, url string) *dbtest.DB {
+			url = with(t, servers.PgBouncer(t, url, nil).URL, "default_query_exec_mode", "")
+			return dbtest.Open(t, dbtest.Pq, with(t, url, "binary_parameters", "yes"))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			conform(t, connect(t, testenv.Postgres(t)), nil)
+		})
+	}
+}

@@ -8,6 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
 )
 
 var errCancelled = errors.New("the broker cancelled the consumer, as it does when the queue is deleted or a message is held too long")
@@ -20,8 +21,8 @@ type attachment struct {
 	closes     <-chan *amqp.Error
 	deliveries <-chan amqp.Delivery
 	successor  <-chan amqp.Delivery // of the consumer that it steps down for, if any
-	priority   int32
-	lastTag    uint64 // of the last delivery
+	lastTag    uint64               // of the last delivery
+	holding    bool                 // the coordinator knows that a message is unfinished
 
 	window   transports.Window
 	changed  <-chan struct{}
@@ -41,7 +42,7 @@ func (a *attachment) serve(ctx context.Context) error {
 	a.waiting.budget = a.budget
 	a.ledger = ledger{prefetch: a.prefetch, log: a.log.With("queue", a.queue)}
 	err := a.pump(ctx)
-	a.current.Store(notConsuming)
+	a.coordinator.step(membership.Releasing{Queue: a.partition})
 	a.waiting.discard()
 	if a.window != nil {
 		if err == nil {
@@ -57,13 +58,9 @@ func (a *attachment) serve(ctx context.Context) error {
 		err = unlessStopped(ctx, err)
 	}
 	a.close()
-	a.heldUntil.Store(0)
+	a.coordinator.step(membership.Released{Queue: a.partition})
 	return err
 }
-
-// outranked reports that another member is waiting for this queue. The broker
-// hands it over only when nothing is unsettled, which a key in back-off prevents.
-func (a *attachment) outranked() bool { return a.rival.Load() > a.priority }
 
 // pump moves messages and acknowledgements until it is time to let go.
 func (a *attachment) pump(ctx context.Context) error {
@@ -75,15 +72,16 @@ func (a *attachment) pump(ctx context.Context) error {
 				return a.whyEnded()
 			}
 			a.lastTag = d.DeliveryTag
-			a.heldUntil.Store(stillHeld)
+			if !a.holding {
+				a.holding = true
+				a.coordinator.step(membership.Delivered{Queue: a.partition})
+			}
 			if a.window == nil {
-				a.unverified.Store(false)
-				if a.outranked() {
+				if a.coordinator.mustRelease(a.partition) {
 					return nil
 				}
 				a.window = a.member.Own(a.partition, a.prefetch)
 				a.changed = a.window.Changed()
-				signal(a.claimed) // the last owner may have left a seat that only a claim shows to be free
 			}
 			a.receive(&d)
 			err = a.waiting.offer(a.window)
@@ -94,7 +92,7 @@ func (a *attachment) pump(ctx context.Context) error {
 		case <-a.ackTimer.C:
 			err = a.acknowledge(true)
 		case <-a.nudge:
-			if a.wanted.Load() != a.priority || a.window != nil && a.outranked() || a.window == nil && a.verify.Load() {
+			if a.coordinator.mustRelease(a.partition) {
 				return nil
 			}
 		case <-ctx.Done():
@@ -135,8 +133,9 @@ func (a *attachment) receive(d *amqp.Delivery) {
 func (a *attachment) acknowledge(all bool) error {
 	a.window.Progress(&a.progress)
 	a.ledger.review(&a.progress)
-	if a.unfinished() == 0 {
-		a.heldUntil.Store(time.Now().UnixNano())
+	if a.holding && a.unfinished() == 0 {
+		a.holding = false
+		a.coordinator.step(membership.Finished{Queue: a.partition})
 	}
 	return a.sendAcks(all)
 }

@@ -25,8 +25,8 @@ type consumer struct {
 	// another consumer at the broker. Hand-overs then rest on announcements alone.
 	level bool
 
-	detached atomic.Int32  // readers that have yet to consume for the first time
-	claimed  chan struct{} // a reader has begun to consume, or to own its queue
+	detached    atomic.Int32 // readers that have yet to consume for the first time
+	coordinator *coordinator
 }
 
 // Consume implements [transports.Transport].
@@ -47,7 +47,7 @@ func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, me
 	defer conn.close()
 	defer t.watch(ctx, sub, l, member)()
 
-	c := &consumer{transport: t, sub: sub, member: member, conn: conn, claimed: make(chan struct{}, 1)}
+	c := &consumer{transport: t, sub: sub, member: member, conn: conn}
 	c.prefetch = cmp.Or(l.prefetch, t.opts.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, maxPrefetch), maxPrefetch))
 	c.level, c.log = keepsOutrankedConsumers(conn.client.Properties), t.opts.Logger.With("topic", sub.Topic, "subscription", sub.Name)
 	c.budget = &bufferBudget{limit: bufferBytes, queues: len(l.queues(sub)), prefetch: c.prefetch, log: c.log}
@@ -77,11 +77,9 @@ func (c *consumer) run(ctx context.Context, ordered bool) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var running sync.WaitGroup
+	c.coordinator = newCoordinator(c)
 	if ordered {
-		s := newSeating(c)
-		s.review(ctx)
-		running.Go(func() { s.keep(ctx) })
-		running.Go(func() { s.announce(ctx) })
+		c.coordinator.start(ctx, &running)
 	}
 	var first sync.Once
 	var fault error

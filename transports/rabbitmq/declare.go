@@ -165,7 +165,7 @@ func (s *session) declareAll(sub transports.Subscription, l layout, recordSource
 		err = s.declare(topology{Queues: backlog.Queues, Bindings: backlog.Bindings})
 	}
 	if err == nil && l.ordered() {
-		err = s.declare(seatTopology(namesOf(sub), l.partitions))
+		err = s.declare(slotTopology(namesOf(sub), l.partitions))
 	}
 	return cmp.Or(err, deadErr)
 }

@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
 )
 
 // What is under testdata lives on brokers, and is shared with other releases.
@@ -82,11 +83,11 @@ func TestTopologyMatchesItsGoldenSample(t *testing.T) {
 		describe("backlog", backlogTopology(sub, l))
 	}
 	describe("dead letters", deadLetterTopology(sub))
-	describe("seats", seatTopology(namesOf(sub), 3))
-	for seat := range 9 {
-		fmt.Fprintln(&got, "priorities of seat", seat, priorities(seat, 8))
+	describe("seats", slotTopology(namesOf(sub), 3))
+	for slot := range 9 {
+		fmt.Fprintln(&got, "priorities of seat", slot, membership.Priorities(slot, 8))
 	}
-	sent, _ := json.Marshal(claim{Version: claimVersion, Member: "M", Priorities: []int{2, 1, notConsuming}})
+	sent, _ := json.Marshal(membership.Announcement{Version: membership.Version, Member: "M", Priorities: []int{2, 1, membership.NotConsuming}})
 	fmt.Fprintf(&got, "claim %s\n", sent)
 	if got.String() != string(readGolden(t, "topology-v1.txt")) {
 		t.Errorf("the topology has changed to:\n%s", &got)

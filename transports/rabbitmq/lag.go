@@ -25,18 +25,18 @@ func (t *Transport) Lag(ctx context.Context, sub transports.Subscription) (trans
 			lag.Partitions = append(lag.Partitions, transports.PartitionLag{Partition: partition, Waiting: int64(q.Messages)})
 		}
 		if sub.Queue == "" && queues[0] != namesOf(sub).shared() {
-			lag.Members = max(lag.Members, countSeated(s, namesOf(sub), len(queues)))
+			lag.Members = max(lag.Members, countInSlots(s, namesOf(sub), len(queues)))
 		}
 		return lag, nil
 	})
 	return lag, aboutSubscription(sub, err)
 }
 
-// countSeated counts members by their seats, because a queue does not count the
+// countInSlots counts members by their slots, because a queue does not count the
 // consumers that wait behind its active one.
-func countSeated(s *session, n names, queues int) (members int) {
-	for seat := range queues + 1 {
-		q, _ := s.findQueue(n.seat(seat)) // nobody sits in one that is missing
+func countInSlots(s *session, n names, queues int) (members int) {
+	for slot := range queues + 1 {
+		q, _ := s.findQueue(n.slot(slot)) // nobody is in one that is missing
 		members += q.Consumers
 	}
 	return members

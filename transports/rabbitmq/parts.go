@@ -107,7 +107,7 @@ func partsOf(sub transports.Subscription, l layout) []part {
 	}
 	add(deadLetterTopology(sub), required)
 	if l.ordered() {
-		add(seatTopology(n, l.partitions), optional)
+		add(slotTopology(n, l.partitions), optional)
 	}
 	for _, p := range objects {
 		if p.lossy {

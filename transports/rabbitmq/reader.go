@@ -3,20 +3,19 @@ package rabbitmq
 import (
 	"context"
 	"fmt"
-	"math"
-	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
 )
 
 const (
 	consumerTag = "lanebus"
 	priorityArg = "x-priority"
 
-	notConsuming = fencePriority
-
-	stillHeld = math.MaxInt64
+	unusedTries = 20
+	unusedPace  = 100 * time.Millisecond
 )
 
 // reader keeps a member attached to one queue. Each attachment has a channel to
@@ -27,38 +26,12 @@ type reader struct {
 	partition int
 	queue     string
 	joined    bool
-
-	wanted  atomic.Int32 // the priority that the member's seat gives it
-	current atomic.Int32 // the priority that it consumes with
-	rival   atomic.Int32 // the highest that others have claimed since it began to
-	nudge   chan struct{}
-
-	heldUntil  atomic.Int64 // when it last had an unfinished message, in Unix nanoseconds, or stillHeld
-	unverified atomic.Bool  // some other consumer may be the active one
-	verify     atomic.Bool  // it is to find that out, by stepping aside for a moment
+	nudge     chan struct{} // the coordinator may want it to let go
 }
 
 func newReader(c *consumer, partition int, queue string) *reader {
-	r := &reader{consumer: c, conn: c.conn, partition: partition, queue: queue, nudge: make(chan struct{}, 1)}
-	r.current.Store(notConsuming)
-	return r
+	return &reader{consumer: c, conn: c.conn, partition: partition, queue: queue, nudge: make(chan struct{}, 1)}
 }
-
-func (r *reader) setPriority(priority int) {
-	r.wanted.Store(int32(priority))
-	signal(r.nudge)
-}
-
-// rivalled notes another member's claim. Only the seating calls it.
-func (r *reader) rivalled(priority int) {
-	if priority > int(r.rival.Load()) {
-		r.rival.Store(int32(priority))
-		signal(r.nudge)
-	}
-}
-
-// busy reports that the queue has lately been this member's.
-func (r *reader) busy() bool { return r.heldUntil.Load() > time.Now().Add(-watchPace).UnixNano() }
 
 func (r *reader) run(ctx context.Context) error {
 	for ctx.Err() == nil {
@@ -77,29 +50,46 @@ func (r *reader) run(ctx context.Context) error {
 
 func (r *reader) attach(ctx context.Context) (*attachment, error) {
 	defer r.conn.guard(ctx, leaveTimeout)()
-	r.unverified.Store(!r.verify.Swap(false) || !r.awaitUnused(ctx))
+	alone := r.coordinator.mustVerify(r.partition) && r.awaitUnused(ctx)
 	ch, err := r.openChannel()
 	if err != nil {
 		return nil, err
 	}
-	a := &attachment{reader: r, ch: ch, closes: ch.NotifyClose(make(chan *amqp.Error, 1)), priority: r.wanted.Load()}
+	a := &attachment{reader: r, ch: ch, closes: ch.NotifyClose(make(chan *amqp.Error, 1))}
 	if err := ch.Qos(r.prefetch, 0, false); err != nil {
 		return nil, err
 	}
 	var args amqp.Table
-	if a.priority != standingPriority && !r.level {
-		args = amqp.Table{priorityArg: a.priority}
+	priority := r.coordinator.priority(r.partition)
+	if priority != membership.StandbyPriority && !r.level {
+		args = amqp.Table{priorityArg: int32(priority)} //nolint:gosec // it is at most the number of queues, plus one
 	}
-	r.rival.Store(notConsuming)
+	r.coordinator.step(membership.Consuming{Queue: r.partition, Priority: priority, Alone: alone})
 	if a.deliveries, err = ch.Consume(r.queue, consumerTag, false, false, false, false, args); err != nil {
 		return nil, err
 	}
-	r.current.Store(a.priority)
-	signal(r.claimed)
+	r.coordinator.step(membership.Consumed{Queue: r.partition})
 	if !r.joined {
 		if r.joined = true; r.detached.Add(-1) == 0 {
 			r.member.Joined()
 		}
 	}
 	return a, nil
+}
+
+// awaitUnused reports that the queue has no consumer now that this member's has gone.
+func (r *reader) awaitUnused(ctx context.Context) bool {
+	s := session{conn: r.conn}
+	defer s.close()
+	for range unusedTries { // the queue hears of a closed channel a moment later
+		if q, err := s.findQueue(r.queue); err != nil || q.Consumers == 0 {
+			return true
+		}
+		select {
+		case <-time.After(unusedPace):
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return false
 }

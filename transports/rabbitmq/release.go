@@ -7,6 +7,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
 )
 
 const (
@@ -32,9 +34,7 @@ func keepsOutrankedConsumers(server amqp.Table) bool {
 // release sends the last acknowledgements, and makes it safe to close the channel.
 func (a *attachment) release(ctx context.Context) error {
 	exposed := a.level && a.unfinished() > 0
-	// A member that stops has left its seat, and one that stands shares it: both may miss an announcement.
-	if exposed && a.sub.Queue == "" && !a.sub.Unordered &&
-		(ctx.Err() != nil || a.priority == standingPriority || a.rival.Load() == topPriority) {
+	if exposed && a.sub.Queue == "" && !a.sub.Unordered && a.coordinator.mayBeOutranked(a.partition, ctx.Err() != nil) {
 		return a.stepDown()
 	}
 	if err := a.sendAcks(true); err != nil {
@@ -57,7 +57,7 @@ func (a *attachment) stepDown() error {
 	if a.untaken() == 0 {
 		last = uint64(a.progress.Unfinished[len(a.progress.Unfinished)-1])
 	}
-	moved, err := a.ch.Consume(a.queue, successorTag, false, false, false, false, amqp.Table{priorityArg: int32(topPriority)})
+	moved, err := a.ch.Consume(a.queue, successorTag, false, false, false, false, amqp.Table{priorityArg: int32(membership.TopPriority)})
 	if err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (a *attachment) cancelInOrder() (err error) {
 	if err = a.ch.Qos(1, 0, false); err != nil {
 		return err
 	}
-	if a.successor, err = a.ch.Consume(a.queue, successorTag, false, false, false, false, amqp.Table{priorityArg: int32(topPriority)}); err != nil {
+	if a.successor, err = a.ch.Consume(a.queue, successorTag, false, false, false, false, amqp.Table{priorityArg: int32(membership.TopPriority)}); err != nil {
 		return err
 	}
 	return a.ch.Cancel(consumerTag, false)
@@ -123,7 +123,7 @@ func fence(ch *amqp.Channel, queue string) error {
 	if err := ch.Qos(1, 0, false); err != nil {
 		return err
 	}
-	if _, err := ch.Consume(queue, tag, false, false, false, false, amqp.Table{priorityArg: int32(fencePriority)}); err != nil {
+	if _, err := ch.Consume(queue, tag, false, false, false, false, amqp.Table{priorityArg: int32(membership.FencePriority)}); err != nil {
 		return err
 	}
 	return ch.Cancel(tag, false)

@@ -7,6 +7,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
 )
 
 const (
@@ -20,9 +21,6 @@ const (
 
 	// The default closes a channel whose oldest message has retried for 30 minutes.
 	consumerTimeout = 24 * 24 * time.Hour
-
-	// claimLifetime keeps claims from piling up in a seat that nobody has.
-	claimLifetime = time.Second
 )
 
 var routingKeys = func() (keys [buckets]string) {
@@ -46,7 +44,7 @@ func (n names) source() string         { return string(n) + "source" }
 func (n names) witness() string        { return string(n) + "witness" }
 func (n names) shared() string         { return string(n) + "all" }
 func (n names) partition(i int) string { return string(n) + strconv.Itoa(i) }
-func (n names) seat(i int) string      { return string(n) + "seat." + strconv.Itoa(i) }
+func (n names) slot(i int) string      { return string(n) + "seat." + strconv.Itoa(i) }
 
 // These markers repeat the settings in their names, for users who may only look.
 func (n names) partitionsMarker(count int) string {
@@ -136,15 +134,15 @@ func backlogTopology(sub transports.Subscription, l layout) topology {
 	return t
 }
 
-// seatTopology has a seat for each queue, and one for those who stand. They are
+// slotTopology has a member slot for each queue, and one for those who stand by. They are
 // quorum queues because any request about a classic one hangs for over a minute
 // while its node is down.
-func seatTopology(n names, partitions int) topology {
+func slotTopology(n names, partitions int) topology {
 	t := topology{Exchanges: []exchange{topicExchange(n.members())}}
-	for seat := range partitions + 1 {
-		args := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, amqp.QueueMessageTTLArg: claimLifetime.Milliseconds()}
-		t.Queues = append(t.Queues, queue{Name: n.seat(seat), Args: args})
-		t.Bindings = append(t.Bindings, binding{From: n.members(), To: n.seat(seat)})
+	for slot := range partitions + 1 {
+		args := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, amqp.QueueMessageTTLArg: membership.AnnouncementLifetime.Milliseconds()}
+		t.Queues = append(t.Queues, queue{Name: n.slot(slot), Args: args})
+		t.Bindings = append(t.Bindings, binding{From: n.members(), To: n.slot(slot)})
 	}
 	return t
 }

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/handler"
-	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 )
 
 // Header carries a message's idempotency key, in any letter case. Without it
@@ -24,7 +24,7 @@ const Header = "Idempotency-Key"
 
 // ErrNoSchema says that an inbox's table is missing or out of date, and that
 // its SkipMigration option forbids creating it.
-var ErrNoSchema = database.ErrNoSchema
+var ErrNoSchema = sqlstore.ErrNoSchema
 
 const (
 	defaultLease = 30 * time.Second

@@ -3,10 +3,12 @@ package middleware
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/internal/safetext"
 )
 
 // LoggingOptions configures [Logging]. Nil and the zero value mean the defaults.
@@ -46,15 +48,15 @@ func (o *LoggingOptions) record(ctx context.Context, m *handler.Meta, took time.
 	attrs := []slog.Attr{slog.String("topic", m.Topic), slog.String("subscription", m.Subscription)}
 	for _, field := range [...][2]string{{"id", m.ID}, {"key", m.Key}, {"type", m.Type}, {"correlation_id", m.CorrelationID}} {
 		if field[1] != "" {
-			attrs = append(attrs, slog.String(field[0], clipped(field[1])))
+			attrs = append(attrs, slog.String(field[0], safetext.Clip(field[1])))
 		}
 	}
 	attrs = append(attrs, slog.Int("attempt", m.Attempt), slog.String("outcome", outcome.String()), slog.Duration("duration", took))
 	switch {
 	case outcome == handler.OutcomeIgnored:
-		attrs = append(attrs, slog.String("reason", clipped(err)))
+		attrs = append(attrs, slog.String("reason", safetext.Clip(fmt.Sprint(err))))
 	case err != nil:
-		attrs = append(attrs, slog.String("error", clipped(err)))
+		attrs = append(attrs, slog.String("error", safetext.Clip(fmt.Sprint(err))))
 	}
 	log.LogAttrs(ctx, level, text, attrs...)
 }

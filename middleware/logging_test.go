@@ -66,7 +66,7 @@ func TestLoggingRecordsEachOutcomeAtItsLevel(t *testing.T) {
 
 func TestLoggingCutsALongError(t *testing.T) {
 	record, _ := logged(t, func(context.Context, raw) error { return errors.New(strings.Repeat("x", 1<<20)) })
-	if record["error"] != strings.Repeat("x", 2048) {
+	if record["error"] != strings.Repeat("x", 2048-len("…"))+"…" {
 		t.Errorf("the error was not cut to 2,048 characters")
 	}
 }

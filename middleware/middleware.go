@@ -7,14 +7,7 @@
 // batch handler.
 package middleware
 
-import (
-	"errors"
-	"fmt"
-)
+import "errors"
 
 // errAborted stands for the result of a handler that did not return.
 var errAborted = errors.New("the handler panicked or exited")
-
-// clipped makes a sender's or a handler's text fit for a log. fmt survives an
-// error that is a nil pointer.
-func clipped[T any](text T) string { return fmt.Sprintf("%.2048s", fmt.Sprint(text)) }

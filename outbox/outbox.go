@@ -6,34 +6,20 @@
 package outbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/lanebus/lanebus/bus"
-	"github.com/lanebus/lanebus/internal/database"
-	"github.com/lanebus/lanebus/internal/eventsource"
-	"github.com/lanebus/lanebus/outbox/internal/driver"
-	"github.com/lanebus/lanebus/outbox/internal/relay"
-	"github.com/lanebus/lanebus/outbox/internal/store"
-)
-
-const (
-	defaultBatchSize = 1000
-	maxBatchSize     = 10_000
-	defaultLease     = 10 * time.Second
-	minLease         = time.Second
-	maxLease         = time.Hour
+	"github.com/lanebus/lanebus/internal/sqlstore"
+	"github.com/lanebus/lanebus/outbox/internal/core"
 )
 
 // ErrNoSchema says that the tables are missing or out of date, and that
 // [Options.SkipMigration] forbids creating them.
-var ErrNoSchema = database.ErrNoSchema
+var ErrNoSchema = sqlstore.ErrNoSchema
 
 // Options configures an outbox. Nil and the zero value mean the defaults.
 type Options struct {
@@ -73,70 +59,11 @@ type Options struct {
 	PollOnly bool
 }
 
-func (o *Options) resolve(d database.Dialect) (Options, store.Tables, error) {
-	r := *cmp.Or(o, &Options{})
-	r.Logger = cmp.Or(r.Logger, slog.Default())
-	r.BatchSize = cmp.Or(r.BatchSize, defaultBatchSize)
-	r.Lease = cmp.Or(r.Lease, defaultLease)
-	tables, err := store.NewTables(d, r.Table)
-	faults := []error{err, eventsource.Check(r.Source)}
-	if r.BatchSize < 0 || r.BatchSize > maxBatchSize {
-		faults = append(faults, fmt.Errorf("field BatchSize is %d, want 0 to %d", r.BatchSize, maxBatchSize))
-	}
-	if r.Lease < minLease || r.Lease > maxLease {
-		faults = append(faults, fmt.Errorf("field Lease is %v, want 0, or %v to %v", r.Lease, minLease, maxLease))
-	}
-	if r.PollInterval < 0 {
-		faults = append(faults, fmt.Errorf("field PollInterval is %v, want 0 or more", r.PollInterval))
-	}
-	return r, tables, failed("options", errors.Join(faults...))
-}
-
 // Outbox is what the outboxes of packages pgxoutbox and sqloutbox have in
 // common. It is safe for concurrent use, and needs no closing.
-type Outbox struct {
-	store *store.Store
-	opts  Options
+type Outbox core.Handle
 
-	source atomic.Pointer[string] // for new rows; nil leaves it to the relay
-
-	relayedTo atomic.Pointer[bus.Publisher] // by this process, for telemetry
-
-	opened time.Time
-	hintAt atomic.Int64 // the time since opened up to which wake-ups have been spent
-	wakes  sync.Map     // of this process's relays: chan struct{} to nothing
-}
-
-func init() {
-	driver.Register(driver.Constructors[Options, Outbox, Tx]{Open: open, Schema: schema, Tx: newTx})
-}
-
-func open(ctx context.Context, db database.DB, opts *Options) (*Outbox, error) {
-	resolved, tables, err := opts.resolve(db.Dialect())
-	if err != nil {
-		return nil, err
-	}
-	if tables, err = tables.Settle(ctx, db, resolved.Logger); err == nil {
-		err = tables.Schema().Prepare(ctx, db, resolved.SkipMigration)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("outbox: %w", err)
-	}
-	resolved.Logger = resolved.Logger.With("table", tables.Name())
-	o := &Outbox{store: store.New(db, tables, resolved.Lease), opts: resolved, opened: time.Now()}
-	if resolved.Source != "" {
-		o.source.Store(&resolved.Source)
-	}
-	return o, nil
-}
-
-func schema(d database.Dialect, opts *Options) (string, error) {
-	_, tables, err := opts.resolve(d)
-	if err != nil {
-		return "", err
-	}
-	return tables.Schema().SQL(), nil
-}
+func (o *Outbox) box() *core.Box { return (*core.Handle)(o).Box() }
 
 // Relay publishes committed rows to a bus, and deletes each once the broker has
 // confirmed it. Relays in any number of processes share the keys between them.
@@ -149,43 +76,7 @@ func (o *Outbox) Relay(ctx context.Context, to bus.Publisher) error {
 	if b, isBus := to.(*bus.Bus); to == nil || isBus && b == nil {
 		return errors.New("outbox: relay: the bus is nil")
 	}
-	source := o.sourceFor(to)
-	o.relayedTo.Store(&to)
-	wake := make(chan struct{}, 1)
-	o.wakes.Store(wake, nil)
-	defer o.wakes.Delete(wake)
-	return failed("relay", relay.Run(ctx, relay.Config{
-		Store: o.store, Publish: to.Publish, Logger: o.opts.Logger, BatchSize: o.opts.BatchSize,
-		PollInterval: o.opts.PollInterval, Listen: !o.opts.PollOnly, Wake: wake, Source: source,
-	}))
-}
-
-// sourceFor returns the source of a relay to a publisher, or nil if it is not
-// known. This process's writers take it too, which saves the relay an update.
-func (o *Outbox) sourceFor(to bus.Publisher) *string {
-	if source, known := eventsource.Of(to); known && o.opts.Source == "" {
-		o.source.Store(&source)
-	}
-	return o.source.Load()
-}
-
-// hintBurst is how many writers in a row may wake the relays, since a
-// transaction that rolls back or stays open delivers no notification.
-const hintBurst = 4
-
-// hinted runs an insert, which it tells whether to wake other processes' relays,
-// and then wakes this one's. Transactions that NOTIFY commit one at a time, under
-// a lock that is global to the server, so few of them may.
-func (o *Outbox) hinted(insert func(notify bool) error) error {
-	now, due := time.Since(o.opened), time.Duration(o.hintAt.Load())
-	hint := due-now <= (hintBurst-1)*relay.HintEvery && o.hintAt.CompareAndSwap(int64(due), int64(max(due, now)+relay.HintEvery))
-	err := insert(hint && !o.opts.PollOnly)
-	if hint || o.opts.PollInterval > relay.HintEvery {
-		for wake := range o.wakes.Range {
-			relay.Signal(wake.(chan struct{}))
-		}
-	}
-	return err
+	return failed("relay", o.box().Relay(ctx, to))
 }
 
 func failed(doing string, err error) error {

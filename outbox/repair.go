@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/lanebus/lanebus/outbox/internal/store"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 )
 
 // Filter selects parked messages. Each field that is set must match. With Key
@@ -36,19 +36,19 @@ func (o *Outbox) unpark(ctx context.Context, f Filter, drop bool) (int, error) {
 	if f == (Filter{}) {
 		return 0, errors.New("the filter is empty: set Topic, Key, ID or All")
 	}
-	return change(store.Match{Topic: f.Topic, Key: f.Key, ID: f.ID}, func(m store.Match) (int, error) {
+	return change(sqlstore.Match{Topic: f.Topic, Key: f.Key, ID: f.ID}, func(m sqlstore.Match) (int, error) {
 		// In this order, the message behind a parked one is not taken for a waiting one.
 		waiting, err := o.findWaiting(ctx, m, drop)
 		if err != nil {
 			return 0, err
 		}
-		parked, err := o.store.Unpark(ctx, m, drop)
+		parked, err := o.box().Unpark(ctx, m, drop)
 		return waiting + parked, err
 	})
 }
 
 // findWaiting has nothing to do for a retry, since relays never stop trying such a topic.
-func (o *Outbox) findWaiting(ctx context.Context, m store.Match, drop bool) (int, error) {
+func (o *Outbox) findWaiting(ctx context.Context, m sqlstore.Match, drop bool) (int, error) {
 	if m.Key == "" && m.ID == "" {
 		return 0, nil
 	}
@@ -60,7 +60,7 @@ func (o *Outbox) findWaiting(ctx context.Context, m store.Match, drop bool) (int
 	for i, t := range troubles {
 		topics[i] = t.Topic
 	}
-	return o.store.FindWaiting(ctx, topics, m, drop)
+	return o.box().FindWaiting(ctx, topics, m, drop)
 }
 
 // Erase deletes a key's messages, whether pending, parked or scheduled, and
@@ -70,7 +70,7 @@ func (o *Outbox) Erase(ctx context.Context, topic, key string) (int, error) {
 	if key == "" {
 		return 0, errors.New("outbox: erase: the key is empty")
 	}
-	n, err := o.remove(ctx, store.Match{Topic: topic, Key: key})
+	n, err := o.remove(ctx, sqlstore.Match{Topic: topic, Key: key})
 	return n, failed("erase", err)
 }
 
@@ -80,16 +80,16 @@ func (o *Outbox) Purge(ctx context.Context, topic string) (int, error) {
 	if topic == "" {
 		return 0, errors.New("outbox: purge: the topic is empty")
 	}
-	n, err := o.remove(ctx, store.Match{Topic: topic})
+	n, err := o.remove(ctx, sqlstore.Match{Topic: topic})
 	return n, failed("purge", err)
 }
 
-func (o *Outbox) remove(ctx context.Context, m store.Match) (int, error) {
-	return change(m, func(m store.Match) (int, error) { return o.store.Remove(ctx, m) })
+func (o *Outbox) remove(ctx context.Context, m sqlstore.Match) (int, error) {
+	return change(m, func(m sqlstore.Match) (int, error) { return o.box().Remove(ctx, m) })
 }
 
 // change checks m and applies it. After an error nothing is known to have changed.
-func change(m store.Match, apply func(store.Match) (int, error)) (int, error) {
+func change(m sqlstore.Match, apply func(sqlstore.Match) (int, error)) (int, error) {
 	if notText(m.Topic) || notText(m.ID) {
 		return 0, fmt.Errorf("the topic is %q and the ID %q, want UTF-8 with no NUL", m.Topic, m.ID)
 	}

@@ -73,7 +73,7 @@ type Trouble struct {
 // Status counts every row, so call it every few seconds at most. It needs no
 // relay in this process.
 func (o *Outbox) Status(ctx context.Context) (Status, error) {
-	counts, err := o.store.Count(ctx)
+	counts, err := o.box().Count(ctx)
 	if err != nil {
 		return Status{}, failed("status", err)
 	}
@@ -84,11 +84,11 @@ func (o *Outbox) Status(ctx context.Context) (Status, error) {
 	if s.Waiting, err = o.waiting(ctx, s.Troubles); err != nil {
 		return Status{}, failed("status", err)
 	}
-	parked, total, err := o.store.Parked(ctx, maxParkedListed)
+	parked, total, err := o.box().Parked(ctx, maxParkedListed)
 	if err != nil || total == 0 {
 		return s, failed("status", err)
 	}
-	depths, err := o.store.ParkedDepths(ctx)
+	depths, err := o.box().ParkedDepths(ctx)
 	s.ParkedKeys = total
 	for _, p := range parked {
 		s.Parked = append(s.Parked, Parked{
@@ -103,7 +103,7 @@ func (o *Outbox) waiting(ctx context.Context, troubles []Trouble) (all []Waiting
 		if t.Topic == "" {
 			continue
 		}
-		waiting, err := o.store.Waiting(ctx, t.Topic, max(maxParkedListed/len(troubles), 1))
+		waiting, err := o.box().Waiting(ctx, t.Topic, max(maxParkedListed/len(troubles), 1))
 		if err != nil {
 			return nil, err
 		}
@@ -115,7 +115,7 @@ func (o *Outbox) waiting(ctx context.Context, troubles []Trouble) (all []Waiting
 }
 
 func (o *Outbox) relays(ctx context.Context) (int, []Trouble, error) {
-	relays, err := o.store.Relays(ctx)
+	relays, err := o.box().Relays(ctx)
 	byTopic := map[string]string{}
 	for _, reported := range relays {
 		maps.Copy(byTopic, reported)
@@ -144,13 +144,13 @@ func (o *Outbox) Health(ctx context.Context) error {
 			faults = append(faults, fmt.Errorf("outbox: messages to %q wait: %s", t.Topic, t.Error))
 		}
 	}
-	parked, total, err := o.store.Parked(ctx, 1)
+	parked, total, err := o.box().Parked(ctx, 1)
 	faults = append(faults, failed("the database", err))
 	for _, p := range parked {
 		faults = append(faults, fmt.Errorf("outbox: parked keys: %d, the oldest behind message %q to %q: %s", total, p.ID, p.Topic, p.Error))
 	}
 	if relays == 0 {
-		waiting, err := o.store.HasWork(ctx)
+		waiting, err := o.box().HasWork(ctx)
 		faults = append(faults, failed("the database", err))
 		if waiting {
 			faults = append(faults, errors.New("outbox: messages wait, and no relay is running"))

@@ -15,8 +15,9 @@ import (
 	"github.com/lanebus/lanebus/internal/eventsource"
 	"github.com/lanebus/lanebus/internal/ids"
 	"github.com/lanebus/lanebus/internal/observe"
+	"github.com/lanebus/lanebus/internal/sqlstore"
+	"github.com/lanebus/lanebus/outbox/internal/core"
 	"github.com/lanebus/lanebus/outbox/internal/relay"
-	"github.com/lanebus/lanebus/outbox/internal/store"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -32,20 +33,18 @@ var errNilTx = errors.New("the transaction is nil")
 
 // Tx is a [bus.Publisher] that writes in the caller's transaction. The caller
 // commits or rolls back.
-type Tx struct {
-	box *Outbox
-	in  database.Querier
-}
+type Tx core.Tx
 
-func newTx(box *Outbox, in database.Querier) *Tx { return &Tx{box, in} }
+func (t *Tx) parts() (*core.Box, database.Querier) { return (*core.Tx)(t).Parts() }
 
 // Publish stores encoded messages; most programs call [bus.Topic.Publish]
 // instead. If one breaks a limit, none is stored, the error wraps
 // [bus.ErrInvalid], and the transaction can go on.
 func (t *Tx) Publish(ctx context.Context, msgs ...transports.Message) error {
+	box, in := t.parts()
 	msgs, err := t.admit(ctx, msgs)
 	if err == nil && len(msgs) > 0 {
-		err = t.box.hinted(func(notify bool) error { return t.box.store.Insert(ctx, t.in, msgs, notify) })
+		err = box.Hinted(func(notify bool) error { return box.Insert(ctx, in, msgs, notify) })
 	}
 	return failed("publish", err)
 }
@@ -61,11 +60,12 @@ func (t *Tx) At(due time.Time) bus.Publisher {
 		if err != nil || len(msgs) == 0 {
 			return failed("schedule", err)
 		}
-		insert := func(notify bool) error { return t.box.store.Schedule(ctx, t.in, msgs, due, notify) }
+		box, in := t.parts()
+		insert := func(notify bool) error { return box.Schedule(ctx, in, msgs, due, notify) }
 		if time.Until(due) > relay.MaxDueEvery {
 			return failed("schedule", insert(false))
 		}
-		return failed("schedule", t.box.hinted(insert))
+		return failed("schedule", box.Hinted(insert))
 	})
 }
 
@@ -74,18 +74,19 @@ func (t *Tx) After(delay time.Duration) bus.Publisher { return t.At(time.Now().A
 
 // Cancel is [Outbox.Cancel] in the transaction.
 func (t *Tx) Cancel(ctx context.Context, ids ...string) (int, error) {
-	if t.in == nil {
+	box, in := t.parts()
+	if in == nil {
 		return 0, failed("cancel", errNilTx)
 	}
 	// No message has such an ID, and PostgreSQL would end the transaction over it.
-	n, err := t.box.store.Cancel(ctx, t.in, slices.DeleteFunc(slices.Clone(ids), notText))
+	n, err := box.Cancel(ctx, in, slices.DeleteFunc(slices.Clone(ids), notText))
 	return int(n), failed("cancel", err)
 }
 
 // Cancel deletes the scheduled messages that have these IDs, and returns how
 // many. One that has fallen due is on its way, and is not counted.
 func (o *Outbox) Cancel(ctx context.Context, ids ...string) (int, error) {
-	return newTx(o, o.store.DB).Cancel(ctx, ids...)
+	return (*Tx)((*core.Handle)(o).Tx(o.box().DB)).Cancel(ctx, ids...)
 }
 
 func notText(s string) bool { return !utf8.ValidString(s) || strings.Contains(s, "\x00") }
@@ -97,14 +98,15 @@ func refuse(msgs []transports.Message, cause error) error {
 // admit checks msgs before the database sees them. It returns them with an ID
 // and a time each, and events with a source, so that a repeat is the same message.
 func (t *Tx) admit(ctx context.Context, msgs []transports.Message) ([]transports.Message, error) {
-	if t.in == nil {
+	box, in := t.parts()
+	if in == nil {
 		return nil, errNilTx
 	}
-	if to := t.box.relayedTo.Load(); to != nil {
+	if to := box.RelayedTo.Load(); to != nil {
 		observe.PublishIn(ctx).To(*to)
 	}
 	var asSent []transports.Message
-	if source := t.box.source.Load(); source != nil {
+	if source := box.Source.Load(); source != nil {
 		msgs = eventsource.Fill(msgs, *source)
 		asSent = msgs
 	} else {
@@ -115,7 +117,7 @@ func (t *Tx) admit(ctx context.Context, msgs []transports.Message) ([]transports
 	}
 	bytes, copied := 0, false
 	for i := range msgs {
-		bytes += store.Size(&msgs[i])
+		bytes += sqlstore.Size(&msgs[i])
 		if msgs[i].ID != "" && !msgs[i].Time.IsZero() {
 			continue
 		}

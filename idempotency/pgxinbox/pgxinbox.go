@@ -11,9 +11,10 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/lanebus/lanebus/idempotency"
-	"github.com/lanebus/lanebus/idempotency/internal/marks"
+	"github.com/lanebus/lanebus/idempotency/internal/inbox"
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/internal/database/pgxdb"
+	"github.com/lanebus/lanebus/internal/sqlstore/postgres"
 )
 
 // Options configures an [Inbox]. Nil and the zero value mean the defaults.
@@ -36,15 +37,15 @@ type Options struct {
 // Inbox is the store of [idempotency.Transactional] and [idempotency.Middleware].
 // It is safe for concurrent use, and has nothing to run or to close: old marks
 // are deleted as new ones are written.
-type Inbox struct{ store *marks.Store }
+type Inbox struct{ store *inbox.Store }
 
 // New creates or migrates the table, safely from many processes at once.
 func New(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*Inbox, error) {
-	db, err := pgxdb.FromPool(pool)
+	db, err := pgxdb.Open(pool)
 	if err != nil {
 		return nil, fmt.Errorf("pgxinbox: %w", err)
 	}
-	s, err := marks.Open(ctx, db, (*marks.Options)(opts))
+	s, err := inbox.Open(ctx, db, (*inbox.Options)(opts))
 	if err != nil {
 		return nil, fmt.Errorf("pgxinbox: %w", err)
 	}
@@ -53,7 +54,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*Inbox, error)
 
 // Schema returns the SQL that creates the table, for your own migration tool.
 func Schema(opts *Options) (string, error) {
-	script, err := marks.Schema(database.Postgres, (*marks.Options)(opts))
+	script, err := inbox.Schema(postgres.Dialect{}, (*inbox.Options)(opts))
 	if err != nil {
 		return "", fmt.Errorf("pgxinbox: %w", err)
 	}
@@ -62,8 +63,7 @@ func Schema(opts *Options) (string, error) {
 
 // Once implements [idempotency.TxStore].
 func (in *Inbox) Once(ctx context.Context, key idempotency.Key, work func(pgx.Tx) error) error {
-	rollback := func(ctx context.Context, tx database.Tx) error { return pgxdb.Tx(tx).Rollback(ctx) }
-	return in.store.Once(ctx, key, rollback, func(tx database.Tx) error { return work(pgxdb.Tx(tx)) })
+	return in.store.Once(ctx, key, func(tx database.Tx) error { return work(pgxdb.Tx(tx)) })
 }
 
 // Acquire implements [idempotency.ClaimStore].

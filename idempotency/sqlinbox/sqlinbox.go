@@ -10,8 +10,9 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/idempotency"
-	"github.com/lanebus/lanebus/idempotency/internal/marks"
+	"github.com/lanebus/lanebus/idempotency/internal/inbox"
 	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/sqlstore/dialects"
 )
 
 // Options configures an [Inbox]. Nil and the zero value mean the defaults.
@@ -34,16 +35,16 @@ type Options struct {
 // Inbox is the store of [idempotency.Transactional] and [idempotency.Middleware].
 // It is safe for concurrent use, and has nothing to run or to close: old marks
 // are deleted as new ones are written.
-type Inbox struct{ store *marks.Store }
+type Inbox struct{ store *inbox.Store }
 
 // New asks db which database it is, and creates or migrates the table, safely
 // from many processes at once.
 func New(ctx context.Context, db *sql.DB, opts *Options) (*Inbox, error) {
-	pool, err := database.FromSQL(ctx, db)
+	pool, err := dialects.Open(ctx, db)
 	if err != nil {
 		return nil, fmt.Errorf("sqlinbox: %w", err)
 	}
-	s, err := marks.Open(ctx, pool, (*marks.Options)(opts))
+	s, err := inbox.Open(ctx, pool, (*inbox.Options)(opts))
 	if err != nil {
 		return nil, fmt.Errorf("sqlinbox: %w", err)
 	}
@@ -53,11 +54,11 @@ func New(ctx context.Context, db *sql.DB, opts *Options) (*Inbox, error) {
 // Schema returns the SQL that creates the table, for your own migration tool.
 // dialect is "postgres" or "sqlite".
 func Schema(dialect string, opts *Options) (string, error) {
-	d, err := database.ParseDialect(dialect)
+	d, err := dialects.Named(dialect)
 	if err != nil {
 		return "", fmt.Errorf("sqlinbox: %w", err)
 	}
-	script, err := marks.Schema(d, (*marks.Options)(opts))
+	script, err := inbox.Schema(d, (*inbox.Options)(opts))
 	if err != nil {
 		return "", fmt.Errorf("sqlinbox: %w", err)
 	}
@@ -66,8 +67,7 @@ func Schema(dialect string, opts *Options) (string, error) {
 
 // Once implements [idempotency.TxStore].
 func (in *Inbox) Once(ctx context.Context, key idempotency.Key, work func(*sql.Tx) error) error {
-	rollback := func(_ context.Context, tx database.Tx) error { return database.SQLTx(tx).Rollback() }
-	return in.store.Once(ctx, key, rollback, func(tx database.Tx) error { return work(database.SQLTx(tx)) })
+	return in.store.Once(ctx, key, func(tx database.Tx) error { return work(database.SQLTx(tx)) })
 }
 
 // Acquire implements [idempotency.ClaimStore].

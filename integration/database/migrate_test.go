@@ -4,20 +4,22 @@ package database_test
 
 import (
 	"errors"
+	"log/slog"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lanebus/lanebus/integration/internal/dbtest"
-	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/internal/database/pgxdb"
+	"github.com/lanebus/lanebus/internal/sqlstore"
+	"github.com/lanebus/lanebus/internal/sqlstore/dialects"
 )
 
-func wrap(t *testing.T, db *dbtest.DB) (database.DB, error) {
+func wrap(t *testing.T, db *dbtest.DB) (sqlstore.DB, error) {
 	if db.Driver == dbtest.Pgx {
-		return pgxdb.FromPool(db.Pool)
+		return pgxdb.Open(db.Pool)
 	}
-	return database.FromSQL(t.Context(), db.SQL)
+	return dialects.Open(t.Context(), db.SQL)
 }
 
 func TestAMigrationKeepsTheRowsAndOlderProgramsGoOn(t *testing.T) {
@@ -25,26 +27,27 @@ func TestAMigrationKeepsTheRowsAndOlderProgramsGoOn(t *testing.T) {
 		ctx := t.Context()
 		pool, err := wrap(t, db)
 		dbtest.Must(t, err)
-		table, err := database.ParseTable(pool.Dialect(), "things")
-		dbtest.Must(t, err)
 		// Each statement fails if it runs twice.
 		versions := [][]string{{"CREATE TABLE things (n integer)"}, {"ALTER TABLE things ADD COLUMN more text"}}
-		older := database.Schema{Dialect: pool.Dialect(), Table: table, Versions: versions[:1]}
-		newer := database.Schema{Dialect: pool.Dialect(), Table: table, Versions: versions}
+		prepare := func(newest int, checkOnly bool) error {
+			_, err := pool.Prepare(ctx, func(sqlstore.Table) [][]string { return versions[:newest] }, "things", checkOnly, slog.Default())
+			return err
+		}
+		const older, newer = 1, 2
 
-		dbtest.Must(t, older.Migrate(ctx, pool))
+		dbtest.Must(t, prepare(older, false))
 		db.Exec(t, "INSERT INTO things (n) VALUES (7)")
-		if err := newer.Check(ctx, pool); !errors.Is(err, database.ErrNoSchema) {
+		if err := prepare(newer, true); !errors.Is(err, sqlstore.ErrNoSchema) {
 			t.Fatalf("checking the older tables gave %v", err)
 		}
 
 		var starts errgroup.Group
 		for range 4 {
-			starts.Go(func() error { return newer.Migrate(ctx, pool) })
-			starts.Go(func() error { return older.Migrate(ctx, pool) })
+			starts.Go(func() error { return prepare(newer, false) })
+			starts.Go(func() error { return prepare(older, false) })
 		}
 		dbtest.Must(t, starts.Wait())
-		dbtest.Must(t, errors.Join(newer.Check(ctx, pool), older.Check(ctx, pool)))
+		dbtest.Must(t, errors.Join(prepare(newer, true), prepare(older, true)))
 		db.Want(t, 7, "SELECT n FROM things WHERE more IS NULL")
 		db.Want(t, 2, "SELECT max(version) FROM things_version")
 	})

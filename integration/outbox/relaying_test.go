@@ -203,7 +203,7 @@ func TestTheRelayListensForOtherProcesses(t *testing.T) {
 	s := p.open(t, outbox.Options{PollInterval: time.Hour})
 	heard := make(chan struct{}, 1000)
 	background(t, func(ctx context.Context) error {
-		_ = s.db.(database.Listener).Listen(ctx, "lanebus_outbox", func() { heard <- struct{}{} }) // it ends with ctx
+		_ = s.db.DB.(database.Listener).ListenFor(ctx, "lanebus_outbox", "", func() { heard <- struct{}{} }) // it ends with ctx
 		return nil
 	})
 	receive(t, heard) // listening

@@ -21,6 +21,8 @@ import (
 	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/internal/database/pgxdb"
+	"github.com/lanebus/lanebus/internal/sqlstore"
+	"github.com/lanebus/lanebus/internal/sqlstore/dialects"
 	"github.com/lanebus/lanebus/outbox"
 	"github.com/lanebus/lanebus/outbox/pgxoutbox"
 	"github.com/lanebus/lanebus/outbox/sqloutbox"
@@ -66,7 +68,7 @@ var (
 type service struct {
 	*outbox.Outbox
 	t   testing.TB
-	db  database.DB
+	db  sqlstore.DB
 	raw *sql.DB // nil with nativePgx
 	tx  func(database.Tx) *outbox.Tx
 	log *syncBuffer
@@ -86,7 +88,7 @@ func (p place) connect(t testing.TB) (*service, func(outbox.Options) error) {
 		config.MaxConns = int32(poolSize)
 		pool := got(pgxpool.NewWithConfig(context.Background(), config))(t)
 		t.Cleanup(pool.Close)
-		s.db = got(pgxdb.FromPool(pool))(t)
+		s.db = got(pgxdb.Open(pool))(t)
 		return s, func(opts outbox.Options) error {
 			opts.Logger = logger
 			box, err := pgxoutbox.New(t.Context(), pool, &opts)
@@ -100,7 +102,7 @@ func (p place) connect(t testing.TB) (*service, func(outbox.Options) error) {
 	s.raw.SetMaxOpenConns(poolSize)
 	s.raw.SetMaxIdleConns(poolSize)
 	t.Cleanup(func() { s.raw.Close() })
-	s.db = got(database.FromSQL(t.Context(), s.raw))(t)
+	s.db = got(dialects.Open(t.Context(), s.raw))(t)
 	return s, func(opts outbox.Options) error {
 		opts.Logger = logger
 		box, err := sqloutbox.New(t.Context(), s.raw, &opts)

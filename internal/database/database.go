@@ -1,10 +1,9 @@
-// Package database is the one layer through which the outbox, the inbox and the
-// feed reach PostgreSQL (with pgx or database/sql) and SQLite. It links no driver.
+// Package database is the one layer over pgx and database/sql. It links no driver
+// and knows no dialect: see package sqlstore.
 //
-// Statements number their parameters $1, $2 in both dialects. Pass and scan only
+// Statements number their parameters $1, $2 in every dialect. Pass and scan only
 // int64, float64, bool, string and []byte, and cast parameters where PostgreSQL
 // cannot infer their type: that works with every driver and behind PgBouncer.
-// Lists travel through [Dialect.Ints] and [Dialect.Texts].
 package database
 
 import (
@@ -18,6 +17,21 @@ import (
 // rollbackTimeout bounds a rollback, which must run even when its context has ended.
 const rollbackTimeout = 5 * time.Second
 
+// Engine is what this layer needs to know of a kind of database.
+type Engine interface {
+	// Bind rewrites a statement's parameters for its database/sql drivers.
+	Bind(statement string, args []any) (string, []any)
+
+	// WriteLock is the statement that takes the one write lock, or "" if many may write at once.
+	WriteLock() string
+
+	// IsConflict reports whether the work lost to a concurrent transaction and was undone.
+	IsConflict(err error) bool
+
+	// CauseOf classifies such a database's answer in err, and returns its code.
+	CauseOf(err error) (cause Cause, code string)
+}
+
 // Row is the current row of a result. It is valid until the callback returns.
 type Row interface {
 	Scan(dest ...any) error
@@ -25,8 +39,6 @@ type Row interface {
 
 // Querier runs statements, in a pool or in a transaction.
 type Querier interface {
-	Dialect() Dialect
-
 	// Exec returns the number of rows affected.
 	Exec(ctx context.Context, statement string, args ...any) (int64, error)
 
@@ -36,7 +48,7 @@ type Querier interface {
 }
 
 // DB is a pool. Its own statements run at the server's default isolation level,
-// and are repeated while they fail with a conflict; see [IsConflict].
+// and are repeated while they fail with a conflict.
 type DB interface {
 	Pool
 
@@ -65,16 +77,18 @@ type Tx interface {
 
 	// Rollback works after ctx has ended, and does nothing after Commit.
 	Rollback(ctx context.Context)
+
+	// Abort is Rollback that says whether it worked, which is the one sure sign
+	// that the connection was alive.
+	Abort(ctx context.Context) error
 }
 
 // Listener is a [DB] that may receive PostgreSQL's notifications.
 type Listener interface {
-	// Listen calls heard once when it is listening and then for notifications,
-	// until ctx ends or its connection fails. It takes no connection from the
-	// pool's allowance. Behind a pooler it returns [errors.ErrUnsupported].
-	Listen(ctx context.Context, channel string, heard func()) error
-
-	// ListenFor is Listen for the notifications that have this payload, or none.
+	// ListenFor calls heard once when it is listening and then for the notifications
+	// that have this payload or none, until ctx ends or its connection fails. An
+	// empty payload matches any. It takes no connection from the pool's allowance.
+	// Behind a pooler it returns [errors.ErrUnsupported].
 	ListenFor(ctx context.Context, channel, payload string, heard func()) error
 }
 

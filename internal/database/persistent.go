@@ -10,22 +10,22 @@ import (
 	"github.com/lanebus/lanebus/internal/writegate"
 )
 
-// conflictPatience ends the wait for a lock that is never released, so that the
+// conflictTimeout ends the wait for a lock that is never released, so that the
 // caller can report it.
-const conflictPatience = time.Minute
+const conflictTimeout = time.Minute
 
 var conflictPace = backoff.Policy{Min: 500 * time.Microsecond, Max: 10 * time.Millisecond}
 
-// Persist repeats attempt while it fails with a conflict; see [IsConflict].
-func Persist[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
+// Repeat runs attempt until it ends with anything but a conflict.
+func Repeat(ctx context.Context, e Engine, attempt func() error) error {
 	start := time.Now()
 	for failures := 1; ; failures++ {
-		result, err := attempt()
-		if !IsConflict(err) || time.Since(start) > conflictPatience {
-			return result, err
+		err := attempt()
+		if err == nil || !e.IsConflict(err) || time.Since(start) > conflictTimeout {
+			return err
 		}
 		if !conflictPace.Wait(ctx, failures) {
-			return result, fmt.Errorf("%w: %w", ctx.Err(), err)
+			return fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
 	}
 }
@@ -34,19 +34,23 @@ func Persist[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
 // repeated after a conflict.
 type persistent struct {
 	Pool
-	gate *writegate.Gate
+	engine Engine
+	gate   *writegate.Gate
 }
 
 // Persistent gives a driver's pool the behaviour that [DB] promises.
-func Persistent(pool Pool, gate *writegate.Gate) DB { return persistent{pool, gate} }
+func Persistent(pool Pool, e Engine, gate *writegate.Gate) DB { return persistent{pool, e, gate} }
 
 func (p persistent) Gate() *writegate.Gate { return p.gate }
 
-// persistIn is [Persist] that tells a crowded pool from a silent database. The
+// persistIn is [Repeat] that tells a crowded pool from a silent database. The
 // drivers report both as a bare deadline.
-func persistIn[T any](ctx context.Context, p persistent, attempt func() (T, error)) (T, error) {
-	result, err := Persist(ctx, attempt)
-	if IsRefusal(err) {
+func persistIn[T any](ctx context.Context, p persistent, attempt func() (T, error)) (result T, err error) {
+	err = Repeat(ctx, p.engine, func() (err error) {
+		result, err = attempt()
+		return err
+	})
+	if cause, _ := p.engine.CauseOf(err); cause == CauseRefused {
 		p.gate.Refused()
 	}
 	if errors.Is(err, context.DeadlineExceeded) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/internal/eventsource"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 	"github.com/lanebus/lanebus/outbox/feed/internal/checkpoints"
 )
 
@@ -34,7 +35,7 @@ const (
 
 // ErrNoSchema says that a store's tables are missing or out of date, and that
 // its SkipMigration option forbids creating them.
-var ErrNoSchema = database.ErrNoSchema
+var ErrNoSchema = sqlstore.ErrNoSchema
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,200}$`)
 
@@ -181,12 +182,9 @@ func (f *Feed[Tx]) Reset(ctx context.Context, after int64, prepare func(context.
 	if after < 0 {
 		return f.failed("reset", fmt.Errorf("the position is %d, want 0 or more", after))
 	}
-	_, err := database.Persist(ctx, func() (struct{}, error) {
-		return struct{}{}, f.store.InTx(ctx, func(tx database.Tx) error {
-			err := f.store.Reset(ctx, tx, f.name, f.opts.Segments, after)
-			if err == nil && f.opts.Source != "" {
-				err = f.store.ReplaceSource(ctx, tx, f.name, f.opts.Source)
-			}
+	err := database.Repeat(ctx, f.store.DB.Dialect, func() error {
+		return f.store.InTx(ctx, func(tx database.Tx) error {
+			err := f.store.Reset(ctx, tx, f.name, f.opts.Segments, after, f.opts.Source)
 			if err != nil || prepare == nil {
 				return err
 			}

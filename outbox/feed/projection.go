@@ -9,7 +9,7 @@ import (
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/internal/keyhash"
-	"github.com/lanebus/lanebus/outbox/feed/internal/checkpoints"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -43,7 +43,7 @@ type projector[Tx, E any] struct {
 // before the event at fault.
 func (p *projector[Tx, E]) project(ctx context.Context, events []Event[E]) error {
 	sound, err := p.transact(ctx, events)
-	if err != nil && sound > 0 && !errors.Is(err, checkpoints.ErrFenced) {
+	if err != nil && sound > 0 && !errors.Is(err, sqlstore.ErrFenced) {
 		if earlier := p.project(ctx, events[:sound]); earlier != nil {
 			return earlier
 		}
@@ -54,7 +54,7 @@ func (p *projector[Tx, E]) project(ctx context.Context, events []Event[E]) error
 // transact applies events from the front. After a failure, sound is how many
 // are worth trying again by themselves.
 func (p *projector[Tx, E]) transact(ctx context.Context, events []Event[E]) (sound int, err error) {
-	moved := p.hold
+	moved := p.lease
 	advance := func(tx database.Tx, to int64) error {
 		if err := p.store.Advance(ctx, tx, moved, to); err != nil {
 			return fmt.Errorf("move the checkpoint: %w", err)
@@ -69,7 +69,7 @@ func (p *projector[Tx, E]) transact(ctx context.Context, events []Event[E]) (sou
 		}
 		native, started := p.native(tx), time.Now()
 		for i, e := range events {
-			if segmentOf(e.Key, e.Position, p.opts.Segments) != p.hold.Segment {
+			if segmentOf(e.Key, e.Position, p.opts.Segments) != p.lease.Shard {
 				continue
 			}
 			err := p.shielded(func() error { return p.apply(ctx, native, e) })
@@ -85,7 +85,7 @@ func (p *projector[Tx, E]) transact(ctx context.Context, events []Event[E]) (sou
 		return nil
 	})
 	if err == nil {
-		p.hold = moved
+		p.lease = moved
 	}
 	return sound, err
 }

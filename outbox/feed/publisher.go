@@ -106,9 +106,9 @@ func (p *publisher[E]) advance(ctx context.Context, to int64) error {
 		ctx, cancel = database.RollbackContext(ctx)
 		defer cancel()
 	}
-	err := p.store.Advance(ctx, p.store.DB, p.hold, to)
+	err := p.store.Advance(ctx, p.store.DB, p.lease, to)
 	if err == nil {
-		p.hold.Position = to
+		p.lease.Position = to
 	}
 	return err
 }
@@ -144,12 +144,12 @@ func (p *publisher[E]) send(ctx context.Context, msgs ...transports.Message) err
 
 func (p *publisher[E]) remember(origins []origin, results []transports.Result) {
 	for from := range p.confirmed {
-		if from.position <= p.hold.Position {
+		if from.position <= p.lease.Position {
 			delete(p.confirmed, from)
 		}
 	}
 	for i, from := range origins {
-		if results[i].Err == nil && from.position > p.hold.Position {
+		if results[i].Err == nil && from.position > p.lease.Position {
 			if p.confirmed == nil {
 				p.confirmed = map[origin]bool{}
 			}

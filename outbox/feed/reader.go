@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lanebus/lanebus/outbox/feed/internal/checkpoints"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 )
 
 var errGoexit = errors.New("a callback called runtime.Goexit")
@@ -31,7 +31,7 @@ type page[E any] struct {
 
 func (r *reader[E]) follow(ctx context.Context) error {
 	reading, cancel := context.WithCancel(ctx)
-	pages, from := make(chan page[E]), r.hold.Position
+	pages, from := make(chan page[E]), r.lease.Position
 	var ahead sync.WaitGroup
 	ahead.Go(func() { r.readAhead(reading, from, pages) })
 	defer ahead.Wait()
@@ -62,13 +62,13 @@ func (r *reader[E]) deliver(ctx context.Context, pages <-chan page[E]) error {
 				return err
 			}
 		case <-time.After(timeout):
-			trouble = fmt.Errorf("the source has held back the events after position %d for over %v", r.hold.Position, timeout)
+			trouble = fmt.Errorf("the source has held back the events after position %d for over %v", r.lease.Position, timeout)
 		case <-r.stopping:
 			return nil
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		if err := r.report(ctx, trouble); errors.Is(err, checkpoints.ErrFenced) {
+		if err := r.report(ctx, trouble); errors.Is(err, sqlstore.ErrFenced) {
 			return err
 		}
 	}
@@ -80,7 +80,7 @@ func (r *reader[E]) drain(ctx context.Context, events []Event[E]) error {
 		if err := r.watched(ctx, events); err != nil {
 			return err
 		}
-		for len(events) > 0 && events[0].Position <= r.hold.Position {
+		for len(events) > 0 && events[0].Position <= r.lease.Position {
 			events = events[1:]
 		}
 	}
@@ -90,7 +90,7 @@ func (r *reader[E]) drain(ctx context.Context, events []Event[E]) error {
 // watched reports a slow batch in this process only, because a projection's
 // transaction has locked the row that would tell the others.
 func (r *reader[E]) watched(ctx context.Context, events []Event[E]) error {
-	from, reported := r.hold.Position, make(chan struct{})
+	from, reported := r.lease.Position, make(chan struct{})
 	timer := time.AfterFunc(r.opts.Lease, func() {
 		defer close(reported)
 		r.slow.Add(1)

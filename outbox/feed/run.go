@@ -12,12 +12,8 @@ import (
 
 	"github.com/lanebus/lanebus/internal/attempt"
 	"github.com/lanebus/lanebus/internal/database"
-	"github.com/lanebus/lanebus/outbox/feed/internal/checkpoints"
-)
-
-const (
-	heartbeatsPerLease = 5
-	maxHeartbeatGap    = time.Second
+	"github.com/lanebus/lanebus/internal/safetext"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 )
 
 var errSegmentCount = errors.New("only Reset can change the number of segments")
@@ -31,10 +27,10 @@ var errSegmentCount = errors.New("only Reset can change the number of segments")
 // is wrong. It returns an error only if Segments differs from what is stored.
 func (f *Feed[Tx]) Run(ctx context.Context) error {
 	host, _ := os.Hostname() // it only helps a reader
-	r := &runner{core: &f.core, id: fmt.Sprintf("%s/%d/%.10s", describe(host), os.Getpid(), rand.Text()), workers: map[int64]*worker{}}
+	r := &runner{core: &f.core, id: fmt.Sprintf("%s/%d/%.10s", safetext.Clip(host), os.Getpid(), rand.Text()), workers: map[int64]*worker{}}
 	defer r.leave(ctx)
 
-	ticker := time.NewTicker(min(f.opts.Lease/heartbeatsPerLease, maxHeartbeatGap))
+	ticker := time.NewTicker(sqlstore.RenewEvery(f.opts.Lease))
 	defer ticker.Stop()
 	for failing := false; ; {
 		err := r.balance(ctx)
@@ -66,73 +62,68 @@ type runner struct {
 	active  sync.WaitGroup
 }
 
-// balance renews the lease, and moves toward this runner's share of the segments.
+// balance renews the lease, and moves toward this runner's quota of the segments.
 func (r *runner) balance(ctx context.Context) error {
-	runners, err := r.store.Heartbeat(ctx, r.name, r.id, r.opts.Lease)
+	runners, err := r.store.Renew(ctx, r.name, r.id, r.opts.Lease)
 	if err != nil {
 		return err
 	}
-	segments, err := r.segments(ctx)
+	stored, err := r.checkpoints(ctx)
 	if err != nil {
 		return err
 	}
-	room := share(len(segments), len(runners), slices.Index(runners, r.id))
-	var free []checkpoints.Hold
-	for _, g := range segments {
-		w := r.workers[g.Segment]
-		if w != nil && w.ended.Load() {
-			delete(r.workers, g.Segment)
-			w = nil
+	owners := make([]sqlstore.Owner, len(stored))
+	for i, c := range stored {
+		owners[i] = r.ownerOf(c)
+	}
+	keep, _ := sqlstore.Balance(owners, slices.Index(runners, r.id), len(runners), func(shard int) bool {
+		if err != nil {
+			return false
 		}
+		lease, failure := r.store.Take(ctx, stored[shard].FeedLease, r.id)
+		if failure == nil {
+			r.start(ctx, lease)
+		} else if !errors.Is(failure, sqlstore.ErrFenced) {
+			err = failure
+		}
+		return failure == nil
+	})
+	for i, c := range stored {
 		switch {
-		case w == nil && (g.Runner == "" || g.Runner == r.id):
-			free = append(free, g.Hold)
-		case w == nil:
-		case w.token != g.Token:
-			w.abort()
-		case room > 0:
-			room--
-		default:
-			w.stop()
+		case keep[i]:
+		case owners[i] == sqlstore.Self:
+			r.workers[c.Shard].stop()
+		case owners[i] == sqlstore.Nobody && c.Runner == r.id && err == nil:
+			_ = r.store.Release(ctx, c.FeedLease) // the next round tries again
 		}
 	}
-	for _, seen := range free {
-		if room == 0 {
-			if segments[seen.Segment].Runner == r.id {
-				_ = r.store.Release(ctx, seen) // the next round tries again
-			}
-			continue
-		}
-		switch hold, err := r.store.Take(ctx, seen, r.id); {
-		case err == nil:
-			r.start(ctx, hold)
-			room--
-		case !errors.Is(err, checkpoints.ErrFenced):
-			return err
-		}
-	}
-	return nil
+	return err
 }
 
-// share gives what is left over to the oldest runners, so that a newcomer does
-// not take a publisher's only segment.
-func share(segments, runners, rank int) int {
-	if rank < 0 {
-		return 0
+// ownerOf also forgets a worker that has ended, and aborts one that has been fenced.
+func (r *runner) ownerOf(c sqlstore.Checkpoint) sqlstore.Owner {
+	w := r.workers[c.Shard]
+	switch {
+	case w == nil || w.ended.Load():
+		delete(r.workers, c.Shard)
+		if c.Runner == "" || c.Runner == r.id {
+			return sqlstore.Nobody
+		}
+	case w.token == c.Token:
+		return sqlstore.Self
+	default:
+		w.abort()
 	}
-	if rank < segments%runners {
-		return segments/runners + 1
-	}
-	return segments / runners
+	return sqlstore.Other
 }
 
-func (r *runner) segments(ctx context.Context) ([]checkpoints.Segment, error) {
-	segments, err := r.store.Segments(ctx, r.name)
+func (r *runner) checkpoints(ctx context.Context) ([]sqlstore.Checkpoint, error) {
+	segments, err := r.store.Checkpoints(ctx, r.name)
 	if err == nil && len(segments) == 0 {
 		if err := r.store.Create(ctx, r.name, r.opts.Segments, r.opts.StartAfter); err != nil {
 			return nil, err
 		}
-		segments, err = r.store.Segments(ctx, r.name)
+		segments, err = r.store.Checkpoints(ctx, r.name)
 	}
 	if err == nil && len(segments) != r.opts.Segments {
 		return nil, fmt.Errorf("field Segments is %d and the database has %d: %w", r.opts.Segments, len(segments), errSegmentCount)
@@ -140,12 +131,12 @@ func (r *runner) segments(ctx context.Context) ([]checkpoints.Segment, error) {
 	return segments, err
 }
 
-func (r *runner) start(ctx context.Context, hold checkpoints.Hold) {
+func (r *runner) start(ctx context.Context, lease sqlstore.FeedLease) {
 	working, abort := context.WithCancel(context.WithoutCancel(ctx))
-	w := &worker{core: r.core, hold: hold, token: hold.Token, abort: abort, stopping: make(chan struct{})}
-	w.log = r.log.With("segment", hold.Segment)
+	w := &worker{core: r.core, lease: lease, token: lease.Token, abort: abort, stopping: make(chan struct{})}
+	w.log = r.log.With("segment", lease.Shard)
 	w.stop = sync.OnceFunc(func() { close(w.stopping) })
-	r.workers[hold.Segment] = w
+	r.workers[lease.Shard] = w
 	r.active.Go(func() { w.run(attempt.WithStopping(working, w.stopping)) })
 	r.active.Go(func() { w.limitDrain(working) })
 }

@@ -42,7 +42,7 @@ func (f *Feed[Tx]) Status(ctx context.Context) (Status, error) {
 }
 
 func (c *core) statusAt(ctx context.Context, head int64) (Status, error) {
-	segments, err := c.store.Segments(ctx, c.name)
+	segments, err := c.store.Checkpoints(ctx, c.name)
 	if err != nil {
 		return Status{}, c.failed("read the checkpoints", err)
 	}

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"math"
 	"slices"
-	"strings"
 
 	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 	"github.com/lanebus/lanebus/outbox/feed/internal/checkpoints"
 )
 
@@ -66,102 +64,31 @@ func openTable[E any](ctx context.Context, saved *checkpoints.Store, table Table
 	if table.Name == "" || table.Position == "" || len(table.Columns) == 0 || slices.Contains(table.Columns, "") || table.Scan == nil {
 		return nil, errors.New("fields Name, Position, Columns and Scan are all required")
 	}
-	name, err := qualify(ctx, saved.DB, table.Name)
-	if err != nil {
-		return nil, err
-	}
-	s := &tableSource[E]{scan: table.Scan, eventTable: eventTable{
-		db: saved.DB, log: saved.Log, name: name,
-		bare: table.Name, column: table.Position, position: "e." + database.Quote(table.Position),
-	}}
-	// With the table's alias, SQLite cannot take a misspelt column for a string.
-	columns := s.position
-	for _, column := range table.Columns {
-		columns += ", e." + database.Quote(column)
-	}
-	s.selection = fmt.Sprintf("SELECT %s FROM %s e WHERE %[3]s > CAST($1 AS bigint) AND %[3]s <= CAST($2 AS bigint) ORDER BY %[3]s LIMIT $3",
-		columns, s.name, s.position)
-	if _, err := s.between(ctx, 0, 0, 0); err != nil {
-		return nil, err
-	}
-	return s, s.check(ctx)
-}
-
-// qualify returns the name as SQL that means one table, whatever a session's search_path.
-func qualify(ctx context.Context, db database.DB, name string) (string, error) {
-	if schema, bare, ok := strings.Cut(name, "."); ok {
-		return database.Quote(schema) + "." + database.Quote(bare), nil
-	}
-	ctx, cancel := checkpoints.Bounded(ctx)
-	defer cancel()
-	return database.Locate(ctx, db, name)
-}
-
-type eventTable struct {
-	db  database.DB
-	log *slog.Logger
-
-	bare, column string // the names of the table and of its position
-
-	name, position string // as SQL, with the table called e
-}
-
-func (t *eventTable) get(ctx context.Context, dest []any, statement string, args ...any) error {
-	ctx, cancel := checkpoints.Bounded(ctx)
-	defer cancel()
-	return database.Get(ctx, t.db, dest, statement, args...)
-}
-
-func (t *eventTable) check(ctx context.Context) error {
-	if t.db.Dialect() == database.Postgres {
-		if _, err := t.appenders(ctx); err != nil {
-			return err
-		}
-		return t.checkOrigin(ctx)
-	}
-	// A primary key that is not the row ID has an index of its own.
-	var isRowID bool
-	err := t.get(ctx, []any{&isRowID}, `SELECT EXISTS (SELECT 1 FROM pragma_table_info($1) WHERE name = $2 COLLATE NOCASE AND pk = 1)
-		AND NOT EXISTS (SELECT 1 FROM pragma_index_list($1) WHERE origin = 'pk')`, t.bare, t.column)
-	if err == nil && !isRowID {
-		return fmt.Errorf("column %q is not its INTEGER PRIMARY KEY", t.column)
-	}
-	return err
-}
-
-func (t *eventTable) Head(ctx context.Context) (head int64, err error) {
-	err = t.get(ctx, []any{&head}, "SELECT coalesce(max("+t.position+"), 0) FROM "+t.name+" e")
-	return head, err
+	spec := sqlstore.EventSpec{Name: table.Name, Position: table.Position, Columns: table.Columns}
+	events, err := saved.DB.Dialect.Events(ctx, saved.DB, spec, saved.Log)
+	return &tableSource[E]{events, table.Scan}, err
 }
 
 type tableSource[E any] struct {
-	eventTable
-	selection string
-	scan      func(Row) (Event[E], error)
+	table sqlstore.Events
+	scan  func(Row) (Event[E], error)
 }
 
-func (s *tableSource[E]) Read(ctx context.Context, after int64, limit int) (events []Event[E], err error) {
-	// SQLite has one writer at a time, so its positions are committed in order.
-	upTo := int64(math.MaxInt64)
-	if s.db.Dialect() == database.Postgres {
-		if upTo, err = s.settled(ctx, after, limit); err != nil || upTo == after {
-			return nil, err
-		}
+func (s *tableSource[E]) Head(ctx context.Context) (int64, error) { return s.table.Head(ctx) }
+
+// Read returns the events before a row that cannot be read, and its error only
+// when that row comes first.
+func (s *tableSource[E]) Read(ctx context.Context, after int64, limit int) ([]Event[E], error) {
+	upTo, err := s.table.Settled(ctx, after, limit)
+	if err != nil || upTo == after {
+		return nil, err
 	}
-	return s.between(ctx, after, upTo, limit)
-}
-
-// between returns the events before a row that cannot be read, and its error
-// only when that row comes first.
-func (s *tableSource[E]) between(ctx context.Context, after, upTo int64, limit int) ([]Event[E], error) {
-	ctx, cancel := checkpoints.Bounded(ctx)
-	defer cancel()
 	var (
 		events     []Event[E]
 		row        positionedRow
 		unreadable bool
 	)
-	err := s.db.Query(ctx, func(next database.Row) error {
+	err = s.table.Between(ctx, after, upTo, limit, func(next database.Row) error {
 		row.Row, row.position = next, 0
 		e, err := s.scan(&row)
 		if err == nil && row.position == 0 {
@@ -175,7 +102,7 @@ func (s *tableSource[E]) between(ctx context.Context, after, upTo int64, limit i
 			events = append(events, e)
 		}
 		return err
-	}, s.selection, after, upTo, int64(limit))
+	})
 	if err != nil && (!unreadable || len(events) == 0) {
 		return nil, err
 	}

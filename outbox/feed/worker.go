@@ -6,23 +6,21 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/lanebus/lanebus/internal/attempt"
 	"github.com/lanebus/lanebus/internal/backoff"
-	"github.com/lanebus/lanebus/outbox/feed/internal/checkpoints"
+	"github.com/lanebus/lanebus/internal/safetext"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 )
-
-const maxTroubleBytes = 2048
 
 var retryPace = backoff.Policy{Min: 50 * time.Millisecond, Max: 5 * time.Second}
 
 // follower works on from the worker's checkpoint until it fails or must stop.
 type follower func(context.Context) error
 
-// worker runs one segment for as long as one hold lasts.
+// worker runs one segment for as long as one lease lasts.
 type worker struct {
 	*core
 	token    string
@@ -32,29 +30,29 @@ type worker struct {
 	ended    atomic.Bool
 
 	log     *slog.Logger
-	hold    checkpoints.Hold
+	lease   sqlstore.FeedLease
 	trouble string
 }
 
 func (w *worker) run(ctx context.Context) {
 	defer w.ended.Store(true)
 	defer w.abort()
-	w.log.Debug("feed: took a segment", "position", w.hold.Position)
+	w.log.Debug("feed: took a segment", "position", w.lease.Position)
 	w.checkHead(ctx)
 
 	follow := w.follow(w)
 	for failures := 1; ; failures++ {
-		before := w.hold.Position
+		before := w.lease.Position
 		err := follow(ctx)
 		if err == nil || errors.Is(err, attempt.ErrStopping) {
-			_ = w.store.Release(ctx, w.hold) // or else the runner does
+			_ = w.store.Release(ctx, w.lease) // or else the runner does
 			return
 		}
-		if ctx.Err() != nil || errors.Is(err, checkpoints.ErrFenced) || errors.Is(w.report(ctx, err), checkpoints.ErrFenced) {
-			w.log.Info("feed: gave up a segment in the middle of its work", "position", w.hold.Position)
+		if ctx.Err() != nil || errors.Is(err, sqlstore.ErrFenced) || errors.Is(w.report(ctx, err), sqlstore.ErrFenced) {
+			w.log.Info("feed: gave up a segment in the middle of its work", "position", w.lease.Position)
 			return
 		}
-		if w.hold.Position > before {
+		if w.lease.Position > before {
 			failures = 1
 		}
 		select {
@@ -91,16 +89,16 @@ func (w *worker) mustStop() bool {
 
 // checkHead only warns, because deleting old events can have the same look.
 func (w *worker) checkHead(ctx context.Context) {
-	ctx, cancel := checkpoints.Bounded(ctx)
+	ctx, cancel := context.WithTimeout(ctx, sqlstore.FeedTimeout)
 	defer cancel()
 	var head int64
 	err := w.shielded(func() (err error) {
 		head, err = w.head(ctx)
 		return err
 	})
-	if err == nil && head < w.hold.Position {
+	if err == nil && head < w.lease.Position {
 		w.log.Warn("feed: the checkpoint is past the newest event; if the event store was replaced, reset the feed",
-			"position", w.hold.Position, "head", head)
+			"position", w.lease.Position, "head", head)
 	}
 }
 
@@ -109,17 +107,17 @@ func (w *worker) checkHead(ctx context.Context) {
 func (w *worker) report(ctx context.Context, err error) error {
 	trouble := ""
 	if err != nil {
-		trouble = describe(fmt.Sprint(err))
+		trouble = safetext.Clip(fmt.Sprint(err))
 	}
 	switch {
 	case trouble == "" && w.trouble == "":
 		return nil
 	case trouble == "":
-		w.log.Info("feed: moving again", "position", w.hold.Position)
+		w.log.Info("feed: moving again", "position", w.lease.Position)
 	case trouble != w.trouble:
-		w.log.Warn("feed: held up, and retrying", "position", w.hold.Position, "error", trouble)
+		w.log.Warn("feed: held up, and retrying", "position", w.lease.Position, "error", trouble)
 	}
-	err = w.store.Report(ctx, w.hold, trouble)
+	err = w.store.Report(ctx, w.lease, trouble)
 	if err == nil || trouble != "" {
 		w.trouble = trouble
 	}
@@ -131,13 +129,8 @@ func (w *worker) shielded(call func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
 			err = fmt.Errorf("panic: %v", value)
-			w.log.Error("feed: a callback panicked", "error", describe(err.Error()), "stack", string(debug.Stack()))
+			w.log.Error("feed: a callback panicked", "error", safetext.Clip(err.Error()), "stack", string(debug.Stack()))
 		}
 	}()
 	return call()
-}
-
-// describe makes text of any origin fit for a column or a log.
-func describe(text string) string {
-	return strings.ToValidUTF8(strings.ReplaceAll(text[:min(len(text), maxTroubleBytes)], "\x00", "?"), "?")
 }

@@ -8,11 +8,10 @@ import (
 	"fmt"
 
 	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/sqlstore/dialects"
 	"github.com/lanebus/lanebus/outbox"
-	"github.com/lanebus/lanebus/outbox/internal/driver"
+	"github.com/lanebus/lanebus/outbox/internal/core"
 )
-
-var core = driver.Get[outbox.Options, outbox.Outbox, outbox.Tx]()
 
 // Options configures [New].
 type Options = outbox.Options
@@ -20,7 +19,7 @@ type Options = outbox.Options
 // Outbox is an [outbox.Outbox] that writes in database/sql transactions.
 type Outbox struct {
 	*outbox.Outbox
-	dialect database.Dialect
+	dialect database.Engine
 }
 
 // New asks db which database it is, creates or migrates the tables, safely from
@@ -30,32 +29,33 @@ type Outbox struct {
 //
 //	file:app.db?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)&_txlock=immediate
 func New(ctx context.Context, db *sql.DB, opts *Options) (*Outbox, error) {
-	wrapped, err := database.FromSQL(ctx, db)
+	wrapped, err := dialects.Open(ctx, db)
 	if err != nil {
 		return nil, fmt.Errorf("outbox: %w", err)
 	}
-	box, err := core.Open(ctx, wrapped, opts)
+	box, err := core.Open(ctx, wrapped, (*core.Options)(opts))
 	if err != nil {
 		return nil, err
 	}
-	return &Outbox{box, wrapped.Dialect()}, nil
+	return &Outbox{(*outbox.Outbox)(box), wrapped.Dialect}, nil
 }
 
 // Schema returns the SQL that creates or updates the tables, for your own
 // migration tool. It can be run twice. Of opts, only Table matters.
 // dialect is "postgres" or "sqlite".
 func Schema(dialect string, opts *Options) (string, error) {
-	d, err := database.ParseDialect(dialect)
+	d, err := dialects.Named(dialect)
 	if err != nil {
 		return "", fmt.Errorf("outbox: schema: %w", err)
 	}
-	return core.Schema(d, opts)
+	return core.Schema(d, (*core.Options)(opts))
 }
 
 // Tx returns the publisher that writes in tx.
 func (o *Outbox) Tx(tx *sql.Tx) *outbox.Tx {
-	if tx == nil {
-		return core.Tx(o.Outbox, nil)
+	var in database.Querier
+	if tx != nil {
+		in = database.FromSQLTx(tx, o.dialect)
 	}
-	return core.Tx(o.Outbox, database.FromSQLTx(tx, o.dialect))
+	return (*outbox.Tx)((*core.Handle)(o.Outbox).Tx(in))
 }

@@ -19,14 +19,8 @@ import (
 
 // Open wraps pool. The result's DB is also a [database.Listener].
 func Open(pool *pgxpool.Pool) (sqlstore.DB, error) {
-	db, err := FromPool(pool)
-	return sqlstore.DB{DB: db, Dialect: postgres.Dialect{}}, err
-}
-
-// FromPool wraps pool. The result is also a [database.Listener].
-func FromPool(pool *pgxpool.Pool) (database.DB, error) {
 	if pool == nil {
-		return nil, errors.New("the pool is nil")
+		return sqlstore.DB{}, errors.New("the pool is nil")
 	}
 	gate := writegate.For(pool, false, func() writegate.Usage {
 		stat := pool.Stat()
@@ -35,13 +29,14 @@ func FromPool(pool *pgxpool.Pool) (database.DB, error) {
 			Waited: stat.EmptyAcquireWaitTime(), GaveUp: stat.CanceledAcquireCount(),
 		}
 	})
-	return listener{database.Persistent(pgxPool{querier{pool}, pool}, gate), pool}, nil
+	d := postgres.Dialect{}
+	return sqlstore.DB{DB: listener{database.Persistent(pgxPool{querier{pool}, pool}, d, gate), pool}, Dialect: d}, nil
 }
 
 // FromTx wraps a transaction that the caller began and will end.
 func FromTx(tx pgx.Tx) database.Querier { return querier{tx} }
 
-// Tx returns the driver's side of a transaction begun on a [FromPool] pool.
+// Tx returns the driver's side of a transaction begun on a pool from [Open].
 func Tx(tx database.Tx) pgx.Tx { return tx.(pgxTx).tx }
 
 type querier struct {
@@ -50,8 +45,6 @@ type querier struct {
 		Query(context.Context, string, ...any) (pgx.Rows, error)
 	}
 }
-
-func (querier) Dialect() database.Dialect { return database.Postgres }
 
 func (q querier) Exec(ctx context.Context, statement string, args ...any) (int64, error) {
 	tag, err := q.on.Exec(ctx, statement, args...)
@@ -100,6 +93,8 @@ type pgxTx struct {
 
 func (t pgxTx) Commit(ctx context.Context) error { return t.tx.Commit(ctx) }
 
+func (t pgxTx) Abort(ctx context.Context) error { return t.tx.Rollback(ctx) }
+
 func (t pgxTx) Rollback(ctx context.Context) {
 	ctx, cancel := database.RollbackContext(ctx)
 	defer cancel()
@@ -114,10 +109,6 @@ type listener struct {
 // quietLimit is how long a listening connection may be silent before it is
 // tested, and how long the test may take.
 const quietLimit = 15 * time.Second
-
-func (l listener) Listen(ctx context.Context, channel string, heard func()) error {
-	return l.ListenFor(ctx, channel, "", heard)
-}
 
 func (l listener) ListenFor(ctx context.Context, channel, payload string, heard func()) error {
 	pooled, err := l.pool.Acquire(ctx)

@@ -9,8 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/internal/database/pgxdb"
+	"github.com/lanebus/lanebus/internal/sqlstore/postgres"
 	"github.com/lanebus/lanebus/outbox/feed"
 	"github.com/lanebus/lanebus/outbox/feed/internal/checkpoints"
 )
@@ -31,7 +31,7 @@ type Options struct {
 
 // New creates or migrates the tables, safely from many processes at once.
 func New(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*feed.Store[pgx.Tx], error) {
-	db, err := pgxdb.FromPool(pool)
+	db, err := pgxdb.Open(pool)
 	if err != nil {
 		return nil, named(err)
 	}
@@ -41,7 +41,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*feed.Store[pg
 
 // Schema returns the SQL that creates the tables, for your own migration tool.
 func Schema(opts *Options) (string, error) {
-	script, err := checkpoints.Schema(database.Postgres, (*checkpoints.Options)(opts))
+	script, err := checkpoints.Schema(postgres.Dialect{}, (*checkpoints.Options)(opts))
 	return script, named(err)
 }
 

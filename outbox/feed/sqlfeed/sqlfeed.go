@@ -9,6 +9,7 @@ import (
 	"log/slog"
 
 	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/sqlstore/dialects"
 	"github.com/lanebus/lanebus/outbox/feed"
 	"github.com/lanebus/lanebus/outbox/feed/internal/checkpoints"
 )
@@ -30,7 +31,7 @@ type Options struct {
 // New asks db which database it is, and creates or migrates the tables, safely
 // from many processes at once.
 func New(ctx context.Context, db *sql.DB, opts *Options) (*feed.Store[*sql.Tx], error) {
-	pool, err := database.FromSQL(ctx, db)
+	pool, err := dialects.Open(ctx, db)
 	if err != nil {
 		return nil, named(err)
 	}
@@ -41,7 +42,7 @@ func New(ctx context.Context, db *sql.DB, opts *Options) (*feed.Store[*sql.Tx], 
 // Schema returns the SQL that creates the tables, for your own migration tool.
 // dialect is "postgres" or "sqlite".
 func Schema(dialect string, opts *Options) (string, error) {
-	d, err := database.ParseDialect(dialect)
+	d, err := dialects.Named(dialect)
 	if err != nil {
 		return "", named(err)
 	}

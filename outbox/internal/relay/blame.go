@@ -4,7 +4,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/lanebus/lanebus/outbox/internal/store"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -32,7 +32,7 @@ func newBlame() blame { return blame{map[int64]suspect{}, map[string]int64{}} }
 // A failure is a strike if the topic has taken other rows since the row's last,
 // or if it repeats a strike word for word. So an outage that cuts a publish
 // short earns one strike, and the next failure wipes that out.
-func (b blame) failed(row *store.Row, err error, othersStored bool) (park bool) {
+func (b blame) failed(row *sqlstore.Row, err error, othersStored bool) (park bool) {
 	if errors.Is(err, transports.ErrClosed) {
 		return false
 	}
@@ -46,14 +46,14 @@ func (b blame) failed(row *store.Row, err error, othersStored bool) (park bool) 
 }
 
 // routeIsAtFault reports a refusal of the exchange or routing key that the row itself names.
-func routeIsAtFault(row *store.Row, err error) bool {
+func routeIsAtFault(row *sqlstore.Row, err error) bool {
 	return routeOf(row).exchange != "" &&
 		(errors.Is(err, transports.ErrNotFound) || errors.Is(err, transports.ErrNoSubscribers) || errors.Is(err, errors.ErrUnsupported))
 }
 
 type route struct{ exchange, key string }
 
-func routeOf(row *store.Row) route {
+func routeOf(row *sqlstore.Row) route {
 	config := row.Message.TopicConfig()
 	return route{config.Exchange, config.RoutingKey}
 }
@@ -61,12 +61,12 @@ func routeOf(row *store.Row) route {
 // split divides rows into publishes. A bad row can fail those that are sent with
 // it, as when RabbitMQ closes their channel. So rows that have failed go route by
 // route after the others, and alone on their last attempt.
-func (b blame) split(rows []*store.Row) [][]*store.Row {
+func (b blame) split(rows []*sqlstore.Row) [][]*sqlstore.Row {
 	if len(b.suspects) == 0 {
-		return [][]*store.Row{rows}
+		return [][]*sqlstore.Row{rows}
 	}
-	var sound, suspected []*store.Row
-	var alone [][]*store.Row
+	var sound, suspected []*sqlstore.Row
+	var alone [][]*sqlstore.Row
 	for _, row := range rows {
 		switch s, known := b.suspects[row.ID]; {
 		case !known:
@@ -74,15 +74,15 @@ func (b blame) split(rows []*store.Row) [][]*store.Row {
 		case s.strikes < strikesToPark-1:
 			suspected = append(suspected, row)
 		default:
-			alone = append(alone, []*store.Row{row})
+			alone = append(alone, []*sqlstore.Row{row})
 		}
 	}
-	all := slices.Concat([][]*store.Row{sound}, groupBy(suspected, routeOf), alone)
-	return slices.DeleteFunc(all, func(group []*store.Row) bool { return len(group) == 0 })
+	all := slices.Concat([][]*sqlstore.Row{sound}, groupBy(suspected, routeOf), alone)
+	return slices.DeleteFunc(all, func(group []*sqlstore.Row) bool { return len(group) == 0 })
 }
 
 // groupBy keeps the rows' order within each group.
-func groupBy[K comparable](rows []*store.Row, key func(*store.Row) K) (groups [][]*store.Row) {
+func groupBy[K comparable](rows []*sqlstore.Row, key func(*sqlstore.Row) K) (groups [][]*sqlstore.Row) {
 	places := map[K]int{}
 	for _, row := range rows {
 		place, known := places[key(row)]

@@ -1,6 +1,6 @@
 package relay
 
-import "github.com/lanebus/lanebus/outbox/internal/store"
+import "github.com/lanebus/lanebus/internal/sqlstore"
 
 const (
 	// exposedBatches bounds the rows that are sent and not yet deleted, which a
@@ -12,7 +12,7 @@ const (
 
 type load struct{ rows, bytes int }
 
-func (l *load) add(rows []*store.Row, sign int) {
+func (l *load) add(rows []*sqlstore.Row, sign int) {
 	l.rows += sign * len(rows)
 	for _, row := range rows {
 		l.bytes += sign * row.Size

@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lanebus/lanebus/outbox/internal/store"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -36,10 +36,10 @@ func newBench(silent bool) *bench {
 
 // offer takes rows in hand, and lets the senders do all that they can.
 func (b *bench) offer(ctx context.Context, topic string, n, keys, size int) {
-	rows := make([]*store.Row, n)
+	rows := make([]*sqlstore.Row, n)
 	for i := range rows {
 		b.lastID++
-		rows[i] = &store.Row{ID: b.lastID, Lane: int64(i % keys), Size: size, Message: transports.Message{Topic: topic}}
+		rows[i] = &sqlstore.Row{ID: b.lastID, Lane: int64(i % keys), Size: size, Message: transports.Message{Topic: topic}}
 	}
 	b.take(rows)
 	b.startSenders(ctx)

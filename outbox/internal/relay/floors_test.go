@@ -9,13 +9,13 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/lanebus/lanebus/outbox/internal/store"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 )
 
 // model is a table with late commits, and a reader that uses floors and a horizon.
 type model struct {
 	floors  floors
-	horizon horizon
+	visible sqlstore.Watermark
 	now     time.Time
 
 	lastID, lastXID int64
@@ -53,17 +53,17 @@ func (m *model) commit(t *rapid.T) {
 
 func (m *model) observe(t *rapid.T) {
 	m.now = m.now.Add(rapid.SampledFrom([]time.Duration{0, straggleAfter}).Draw(t, "pause"))
-	var writers []store.Writer
+	var writers []sqlstore.Writer
 	for _, xid := range slices.Sorted(maps.Keys(m.open)) {
-		writers = append(writers, store.Writer{Name: strconv.FormatInt(xid, 10), XID: xid})
+		writers = append(writers, sqlstore.Writer{Name: strconv.FormatInt(xid, 10), XID: xid})
 	}
-	m.horizon.observe(m.now, m.lastID, writers)
+	m.visible.Observe(m.now, m.lastID, writers, straggleAfter)
 }
 
 func (m *model) read(t *rapid.T) {
 	skipped := rapid.SliceOfNDistinct(rapid.SampledFrom(scopes), 0, 2, rapid.ID).Draw(t, "skipped")
-	from, next, room := m.floors.start(skipped), int64(store.End), rapid.IntRange(1, 4).Draw(t, "limit")
-	if firstID, ended := m.horizon.review(slices.Collect(maps.Keys(m.open))); ended {
+	from, next, room := m.floors.start(skipped), int64(sqlstore.End), rapid.IntRange(1, 4).Draw(t, "limit")
+	if firstID, ended := m.visible.Review(slices.Collect(maps.Keys(m.open))); ended {
 		m.floors.lower(firstID)
 		return
 	}
@@ -80,7 +80,7 @@ func (m *model) read(t *rapid.T) {
 			next = id + 1
 		}
 	}
-	m.floors.advance(skipped, min(next, m.horizon.settled+1))
+	m.floors.advance(skipped, min(next, m.visible.Settled+1))
 }
 
 func (m *model) fail(t *rapid.T) {
@@ -110,21 +110,5 @@ func TestReadsPassABacklogThatIsLeftOutAndComeBackToIt(t *testing.T) {
 	f.advance(nil, 1000)
 	if len(f.behind) != 0 {
 		t.Fatalf("a topic that caught up left %v", f.behind)
-	}
-}
-
-func TestTheHorizonPassesALongWriter(t *testing.T) {
-	var h horizon
-	now, long := time.Now(), []store.Writer{{Name: "long", XID: 7}}
-	h.observe(now, 10, nil)
-	h.observe(now, 20, long)
-	if h.observe(now, 30, long); h.settled != 10 {
-		t.Fatalf("settled is %d beside a new writer, want 10", h.settled)
-	}
-	if h.observe(now.Add(straggleAfter), 40, long); h.settled != 40 {
-		t.Fatalf("settled is %d beside a long writer, want 40", h.settled)
-	}
-	if firstID, ended := h.review(nil); !ended || firstID != 11 {
-		t.Fatalf("after its end the review gives %d, %v", firstID, ended)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lanebus/lanebus/outbox/internal/store"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 	"github.com/lanebus/lanebus/outbox/internal/waves"
 )
 
@@ -40,14 +40,14 @@ type hand struct {
 	attention chan struct{}
 
 	mu       sync.Mutex
-	rows     map[int64]*store.Row
+	rows     map[int64]*sqlstore.Row
 	bytes    int
 	topics   map[string]*topic
-	answers  []*store.Row // confirmed, or to be parked
-	refusals bool         // among the answers
-	until    time.Time    // no wave starts after it
-	flight   load         // of the waves under way
-	heldBack bool         // a wave waits for the answers to be deleted
+	answers  []*sqlstore.Row // confirmed, or to be parked
+	refusals bool            // among the answers
+	until    time.Time       // no wave starts after it
+	flight   load            // of the waves under way
+	heldBack bool            // a wave waits for the answers to be deleted
 
 	blame    blame
 	retrying map[int64]scope // the parked rows among rows
@@ -56,13 +56,13 @@ type hand struct {
 // topic is the rows of one topic that the broker has not answered for.
 type topic struct {
 	name        string
-	queue       waves.Queue[int64, *store.Row]
+	queue       waves.Queue[int64, *sqlstore.Row]
 	rows, bytes int
 	sending     bool
 	waveStart   time.Time // zero between waves
 
 	halted bool
-	failed []*store.Row // of the wave that halted it
+	failed []*sqlstore.Row // of the wave that halted it
 
 	// After a failure that is not a row's own, the topic pauses, and then tries one row.
 	err      error
@@ -76,7 +76,7 @@ func (t *topic) overdue(now time.Time) bool {
 
 func newHand(c Config) *hand {
 	return &hand{
-		Config: c, attention: make(chan struct{}, 1), rows: map[int64]*store.Row{}, topics: map[string]*topic{},
+		Config: c, attention: make(chan struct{}, 1), rows: map[int64]*sqlstore.Row{}, topics: map[string]*topic{},
 		blame: newBlame(), retrying: map[int64]scope{},
 	}
 }
@@ -138,20 +138,20 @@ func (h *hand) idsFrom(from int64) []int64 {
 	return ids
 }
 
-func (h *hand) busySlots() (slots store.Slots) {
+func (h *hand) busyShards() (slots sqlstore.Shards) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, row := range h.rows {
-		slots |= store.SlotOf(row.Lane)
+		slots |= sqlstore.ShardOf(row.Lane)
 	}
 	return slots
 }
 
 // take queues rows. Of a failing topic it takes one, and returns the first ID of those read.
-func (h *hand) take(rows []*store.Row) (passed map[string]int64) {
+func (h *hand) take(rows []*sqlstore.Row) (passed map[string]int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	failing := map[*topic][]*store.Row{}
+	failing := map[*topic][]*sqlstore.Row{}
 	for _, row := range rows {
 		t := h.topics[row.Message.Topic]
 		if t == nil {
@@ -168,13 +168,13 @@ func (h *hand) take(rows []*store.Row) (passed map[string]int64) {
 	for t, rows := range failing {
 		// Any key's first row will do. Always the same one could be the only one that fails.
 		lane := rows[rand.N(len(rows))].Lane //nolint:gosec // no secret
-		h.push(t, rows[slices.IndexFunc(rows, func(row *store.Row) bool { return row.Lane == lane })])
+		h.push(t, rows[slices.IndexFunc(rows, func(row *sqlstore.Row) bool { return row.Lane == lane })])
 		passed[t.name] = rows[0].ID
 	}
 	return passed
 }
 
-func (h *hand) push(t *topic, row *store.Row) {
+func (h *hand) push(t *topic, row *sqlstore.Row) {
 	h.rows[row.ID] = row
 	h.bytes += row.Size
 	t.rows++
@@ -182,20 +182,20 @@ func (h *hand) push(t *topic, row *store.Row) {
 	t.queue.Push(row.Lane, row)
 }
 
-func (t *topic) remove(row *store.Row) {
+func (t *topic) remove(row *sqlstore.Row) {
 	t.rows--
 	t.bytes -= row.Size
 }
 
-func (h *hand) remove(row *store.Row) {
+func (h *hand) remove(row *sqlstore.Row) {
 	delete(h.rows, row.ID)
 	delete(h.retrying, row.ID)
 	h.bytes -= row.Size
 }
 
 // drop lets go of unsent rows, and returns their lowest ID.
-func (h *hand) drop(t *topic, rows []*store.Row) int64 {
-	first := int64(store.End)
+func (h *hand) drop(t *topic, rows []*sqlstore.Row) int64 {
+	first := int64(sqlstore.End)
 	for _, row := range rows {
 		t.remove(row)
 		h.remove(row)
@@ -239,7 +239,7 @@ func (h *hand) takeHalted() (halts []halt) {
 }
 
 // answered returns the rows to delete or park. urgent says that reads or waves wait for that.
-func (h *hand) answered() (rows []*store.Row, urgent bool) {
+func (h *hand) answered() (rows []*sqlstore.Row, urgent bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return slices.Clip(h.answers), h.urgent()
@@ -257,7 +257,7 @@ func (h *hand) finished(n int) {
 		h.remove(row)
 	}
 	h.answers, h.heldBack = slices.Clone(h.answers[n:]), false
-	h.refusals = slices.ContainsFunc(h.answers, func(row *store.Row) bool { return row.Err != nil })
+	h.refusals = slices.ContainsFunc(h.answers, func(row *sqlstore.Row) bool { return row.Err != nil })
 }
 
 // troubles says, by topic, why rows wait.
@@ -267,7 +267,7 @@ func (h *hand) troubles() map[string]string {
 	troubles := map[string]string{}
 	for name, t := range h.topics {
 		if t.err != nil {
-			troubles[name] = store.ErrorText(t.err)
+			troubles[name] = errorText(t.err)
 		} else if silence := time.Since(t.waveStart); !t.waveStart.IsZero() && silence > silentAfter {
 			troubles[name] = fmt.Sprintf("the broker has not answered for %v", silence.Round(time.Second))
 		}

@@ -5,16 +5,11 @@ import (
 	"math/bits"
 	"time"
 
-	"github.com/lanebus/lanebus/outbox/internal/store"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 )
 
-const (
-	renewalsPerLease = 10
-	maxRenewEvery    = time.Second
-
-	// handOverEvery is the pace of renewals while slots are changing hands.
-	handOverEvery = 100 * time.Millisecond
-)
+// handOverEvery is the pace of renewals while slots are changing owners.
+const handOverEvery = 100 * time.Millisecond
 
 // renew extends the lease when that is due, and follows the share that the database grants.
 func (r *relay) renew(ctx context.Context) error {
@@ -24,28 +19,28 @@ func (r *relay) renew(ctx context.Context) error {
 	}
 	troubles := r.hand.troubles()
 	if r.failure != nil {
-		troubles[""] = store.ErrorText(r.failure)
+		troubles[""] = errorText(r.failure)
 	}
-	granted, err := r.Store.Renew(ctx, r.id, r.hand.busySlots(), troubles)
+	granted, err := r.Store.Renew(ctx, r.id, r.hand.busyShards(), troubles)
 	if err != nil {
 		return err
 	}
-	if granted.Joined && r.share.Slots != 0 {
-		r.Logger.Warn("outbox: the relay was silent for longer than its lease and lost its share, so messages may be repeated", "lease", r.Store.Lease)
+	if granted.Joined && r.assigned.Shards != 0 {
+		r.Logger.Warn("outbox: the relay was silent for longer than its lease and lost its share, so messages may be repeated", "lease", r.Lease)
 	}
-	active := granted.Slots & granted.Fair
+	active := granted.Active
 	if active != r.active {
 		r.Logger.Debug("outbox: the relay's share changed", "slots", bits.OnesCount64(uint64(active)))
 	}
-	if granted.Joined || granted.Epoch != r.share.Epoch || active != r.active {
+	if granted.Joined || granted.Epoch != r.assigned.Epoch || active != r.active {
 		r.forget()
 	}
-	r.share, r.active = granted.Share, active
+	r.assigned, r.active = granted.Assignment, active
 	// Counted from the question, the lease ends here before it does in the database.
-	r.hand.allowUntil(asked.Add(r.Store.Lease))
+	r.hand.allowUntil(asked.Add(r.Lease))
 
-	every := min(r.Store.Lease/renewalsPerLease, maxRenewEvery)
-	if granted.Slots != granted.Fair {
+	every := sqlstore.RenewEvery(r.Lease)
+	if !granted.Balanced {
 		every = min(every, handOverEvery)
 	}
 	r.renewAt = time.Now().Add(every)

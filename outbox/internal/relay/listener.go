@@ -6,15 +6,15 @@ import (
 	"sync/atomic"
 
 	"github.com/lanebus/lanebus/internal/backoff"
-	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 )
 
 // listener turns the database's notifications into hints.
 type listener struct{ listening atomic.Bool }
 
-func (l *listener) run(ctx context.Context, source database.Listener, c Config) {
+func (l *listener) run(ctx context.Context, listen sqlstore.Listen, c Config) {
 	for failures := 1; ; failures++ {
-		err := source.ListenFor(ctx, c.Store.Name(), c.Store.Payload(), func() {
+		err := listen(ctx, func() {
 			l.listening.Store(true)
 			Signal(c.Wake)
 		})

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/internal/backoff"
-	"github.com/lanebus/lanebus/outbox/internal/store"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -56,14 +56,14 @@ func (r *relay) retryParked(ctx, work context.Context) error {
 	return nil
 }
 
-// noteParking follows up on the rows that [store.Store.Finish] has parked or freed.
-func (r *relay) noteParking(rows []*store.Row) {
-	var parked, freed []*store.Row
+// noteParking follows up on the rows that Finish has parked or freed.
+func (r *relay) noteParking(rows []*sqlstore.Row) {
+	var parked, freed []*sqlstore.Row
 	for _, row := range rows {
 		switch {
 		case row.Err != nil && !row.Retrying:
 			r.Logger.Error("outbox: a message is refused for good, and its key is parked",
-				"topic", row.Message.Topic, "id", row.Message.ID, "error", store.ErrorText(row.Err))
+				"topic", row.Message.Topic, "id", row.Message.ID, "error", errorText(row.Err))
 		case row.Err != nil && !row.Parked:
 			parked = append(parked, row)
 		case row.Err == nil && row.Parked:
@@ -73,7 +73,7 @@ func (r *relay) noteParking(rows []*store.Row) {
 	for _, rows := range groupBy(parked, topicOf) {
 		r.retries.expect()
 		r.Logger.Warn("outbox: messages are refused, and their keys are parked while the relay keeps trying",
-			"topic", topicOf(rows[0]), "keys", len(rows), "first_id", rows[0].Message.ID, "error", store.ErrorText(rows[0].Err))
+			"topic", topicOf(rows[0]), "keys", len(rows), "first_id", rows[0].Message.ID, "error", errorText(rows[0].Err))
 	}
 	for _, rows := range groupBy(freed, topicOf) {
 		r.floors.rewind(wholeTopic(topicOf(rows[0])), 0)
@@ -82,7 +82,7 @@ func (r *relay) noteParking(rows []*store.Row) {
 	}
 }
 
-func topicOf(row *store.Row) string { return row.Message.Topic }
+func topicOf(row *sqlstore.Row) string { return row.Message.Topic }
 
 func (h *hand) isRetrying() bool {
 	h.mu.Lock()
@@ -91,13 +91,13 @@ func (h *hand) isRetrying() bool {
 }
 
 // retry publishes parked rows once, and files the answers.
-func (h *hand) retry(ctx context.Context, rows []*store.Row) {
+func (h *hand) retry(ctx context.Context, rows []*sqlstore.Row) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if !time.Now().Before(h.until) {
 		return
 	}
-	rows = slices.DeleteFunc(rows, func(row *store.Row) bool { return h.rows[row.ID] != nil })
+	rows = slices.DeleteFunc(rows, func(row *sqlstore.Row) bool { return h.rows[row.ID] != nil })
 	for _, row := range rows {
 		h.rows[row.ID], h.retrying[row.ID] = row, scope{topicOf(row), row.Lane}
 		h.bytes += row.Size

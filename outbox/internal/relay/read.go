@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/lanebus/lanebus/outbox/internal/store"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 )
 
 const (
@@ -13,6 +13,10 @@ const (
 
 	// observeEvery spaces the looks at PostgreSQL's lock table.
 	observeEvery = 50 * time.Millisecond
+
+	// straggleAfter is how long the watermark waits for a writer before it goes on
+	// and watches it. Rows above the watermark are published all the same.
+	straggleAfter = time.Second
 
 	// rescanEvery is how soon a row is found that no floor could expect, as after
 	// a restore into a running system.
@@ -35,19 +39,19 @@ func (r *relay) read(ctx context.Context) (found int, more bool, err error) {
 		return 0, false, err
 	}
 	from := r.floors.start(skipped)
-	if lastID != store.Unknown && from > lastID && len(r.horizon.stragglers) == 0 {
+	if lastID != sqlstore.Unknown && from > lastID && !r.visible.HasStragglers() {
 		return 0, false, nil
 	}
 	batch, err := r.Store.Read(ctx, r.scan(from, skipped))
 	if err != nil {
 		return 0, false, err
 	}
-	if batch.Share != r.share {
+	if batch.Assignment != r.assigned {
 		r.forget()
 		r.renewAt = time.Time{}
 		return 0, true, nil
 	}
-	if firstID, ended := r.horizon.review(batch.Open); ended {
+	if firstID, ended := r.visible.Review(batch.Open); ended {
 		// Its rows lie below this read, and come before those of the same keys in it.
 		r.floors.lower(firstID)
 		return 0, true, nil
@@ -57,12 +61,12 @@ func (r *relay) read(ctx context.Context) (found int, more bool, err error) {
 			return 0, false, err
 		}
 	}
-	r.floors.advance(skipped, min(batch.Next, r.horizon.settled+1))
+	r.floors.advance(skipped, min(batch.Next, r.visible.Settled+1))
 	for topic, firstID := range r.hand.take(batch.Rows) {
 		r.floors.rewind(wholeTopic(topic), firstID)
 	}
 	r.fitReadLimit(batch.Rows)
-	return len(batch.Rows), batch.Next != store.End, nil
+	return len(batch.Rows), batch.Next != sqlstore.End, nil
 }
 
 // observe returns the last ID given out, and moves the horizon.
@@ -72,32 +76,32 @@ func (r *relay) observe(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	now := time.Now()
-	if max(lastID, 0) < r.horizon.next { // the table was restored or made anew
-		r.horizon = horizon{}
+	if max(lastID, 0) < r.visible.Next { // the table was restored or made anew
+		r.visible = sqlstore.Watermark{}
 		r.forget()
 	}
 	if now.After(r.rescanAt) {
 		r.rescan()
 	}
-	if lastID > r.horizon.settled && now.After(r.observeAt) {
+	if lastID > r.visible.Settled && now.After(r.observeAt) {
 		writers, err := r.Store.Writers(ctx)
 		if err != nil {
 			return 0, err
 		}
-		r.horizon.observe(now, lastID, writers)
+		r.visible.Observe(now, lastID, writers, straggleAfter)
 		r.observeAt = now.Add(observeEvery)
 	}
 	return lastID, nil
 }
 
-func (r *relay) scan(from int64, skipped []scope) store.Scan {
-	scan := store.Scan{
-		Relay: r.id, Slots: r.active, From: from, To: store.End,
+func (r *relay) scan(from int64, skipped []scope) sqlstore.Scan {
+	scan := sqlstore.Scan{
+		Relay: r.id, Shards: r.active, From: from, To: sqlstore.End,
 		SkipIDs: r.hand.idsFrom(from), MaxRows: r.readLimit, MaxBytes: readBytes,
-		ListOpen: len(r.horizon.stragglers) > 0,
+		ListOpen: r.visible.HasStragglers(),
 	}
 	// A floor cannot follow a read past the horizon, so that read must go to the end.
-	if from+readSpan <= r.horizon.settled {
+	if from+readSpan <= r.visible.Settled {
 		scan.To = from + readSpan
 	}
 	for _, s := range skipped {
@@ -112,7 +116,7 @@ func (r *relay) scan(from int64, skipped []scope) store.Scan {
 
 // fitReadLimit asks next time for as many rows as fit in readBytes, because the
 // server sends the rest for nothing.
-func (r *relay) fitReadLimit(rows []*store.Row) {
+func (r *relay) fitReadLimit(rows []*sqlstore.Row) {
 	bytes := 0
 	for _, row := range rows {
 		bytes += row.Size

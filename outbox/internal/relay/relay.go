@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/internal/backoff"
-	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/internal/ids"
-	"github.com/lanebus/lanebus/outbox/internal/store"
+	"github.com/lanebus/lanebus/internal/safetext"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -25,10 +25,11 @@ const stopTimeout = 5 * time.Second
 
 // Config is what a relay needs.
 type Config struct {
-	Store     *store.Store
+	Store     sqlstore.Outbox
 	Publish   func(context.Context, ...transports.Message) error
 	Logger    *slog.Logger
 	BatchSize int
+	Lease     time.Duration
 
 	// Source is what Publish would give to events with none, or nil if that is not known.
 	Source *string
@@ -49,12 +50,12 @@ type relay struct {
 	listener listener
 	hand     *hand
 
-	share   store.Share
-	active  store.Slots // the slots being read: those owned, less those being given up
-	renewAt time.Time
+	assigned sqlstore.Assignment
+	active   sqlstore.Shards // the slots being read: those owned, less those being given up
+	renewAt  time.Time
 
 	floors    floors
-	horizon   horizon
+	visible   sqlstore.Watermark
 	observeAt time.Time
 	rescanAt  time.Time
 	readLimit int
@@ -90,12 +91,12 @@ func Run(ctx context.Context, c Config) error {
 		r.hand.allowUntil(time.Time{})
 		select {
 		case <-work.Done():
-		case <-time.After(min(stopTimeout, c.Store.Lease/2)):
+		case <-time.After(min(stopTimeout, c.Lease/2)):
 			abort()
 		}
 	})
-	if source, ok := c.Store.DB.(database.Listener); ok && c.Listen {
-		helpers.Go(func() { r.listener.run(ctx, source, c) })
+	if listen := c.Store.Listener(); listen != nil && c.Listen {
+		helpers.Go(func() { r.listener.run(ctx, listen, c) })
 	}
 
 	err := r.loop(ctx, work)
@@ -121,7 +122,7 @@ func (r *relay) loop(ctx, work context.Context) error {
 		if err != nil {
 			// The database may come back as another server, with other rows.
 			r.forget()
-			r.horizon, r.renewAt = horizon{}, time.Time{}
+			r.visible, r.renewAt = sqlstore.Watermark{}, time.Time{}
 			failures++
 			backoff.Reconnect.Wait(ctx, failures)
 			continue
@@ -137,7 +138,7 @@ func (r *relay) loop(ctx, work context.Context) error {
 
 // turn does what is due on the database. more says that it should be called again at once.
 func (r *relay) turn(work context.Context) (found int, more bool, err error) {
-	ctx, cancel := context.WithTimeout(work, max(r.Store.Lease, stopTimeout))
+	ctx, cancel := context.WithTimeout(work, max(r.Lease, stopTimeout))
 	defer cancel()
 	// The lease comes first, so that its report tells of a failure of the rest.
 	if err := r.renew(ctx); err != nil {
@@ -157,6 +158,8 @@ func (r *relay) turn(work context.Context) (found int, more bool, err error) {
 	found, more, err = r.readIfDue(ctx)
 	return found, more || moreDue, err
 }
+
+func errorText(err error) string { return safetext.Clip(err.Error()) }
 
 func (r *relay) noteFailure(err error) {
 	switch {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/lanebus/lanebus/internal/backoff"
 	"github.com/lanebus/lanebus/internal/createonly"
-	"github.com/lanebus/lanebus/outbox/internal/store"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -35,7 +35,7 @@ func (h *hand) startSenders(ctx context.Context) {
 }
 
 // nextWave returns no rows when the sender must end.
-func (h *hand) nextWave(t *topic) []*store.Row {
+func (h *hand) nextWave(t *topic) []*sqlstore.Row {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	now := time.Now()
@@ -57,14 +57,14 @@ func (h *hand) nextWave(t *topic) []*store.Row {
 	return wave
 }
 
-func (h *hand) split(wave []*store.Row) [][]*store.Row {
+func (h *hand) split(wave []*sqlstore.Row) [][]*sqlstore.Row {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.blame.split(wave)
 }
 
 // publishEach publishes the groups in turn, and returns their rows with the result of each.
-func (h *hand) publishEach(ctx context.Context, groups [][]*store.Row) (rows []*store.Row, results []transports.Result) {
+func (h *hand) publishEach(ctx context.Context, groups [][]*sqlstore.Row) (rows []*sqlstore.Row, results []transports.Result) {
 	ctx, cancel := context.WithTimeout(createonly.With(ctx), publishTimeout)
 	defer cancel()
 	for _, group := range groups {
@@ -73,7 +73,7 @@ func (h *hand) publishEach(ctx context.Context, groups [][]*store.Row) (rows []*
 	return rows, results
 }
 
-func (h *hand) publish(ctx context.Context, wave []*store.Row) []transports.Result {
+func (h *hand) publish(ctx context.Context, wave []*sqlstore.Row) []transports.Result {
 	msgs := make([]transports.Message, len(wave))
 	for i, row := range wave {
 		if row.Err != nil {
@@ -86,7 +86,7 @@ func (h *hand) publish(ctx context.Context, wave []*store.Row) []transports.Resu
 
 // record files the broker's answers. Any failure halts the topic until its rows
 // are read again, and only that of a whole wave makes it pause.
-func (h *hand) record(t *topic, wave []*store.Row, results []transports.Result) {
+func (h *hand) record(t *topic, wave []*sqlstore.Row, results []transports.Result) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	t.waveStart = time.Time{}
@@ -126,7 +126,7 @@ func (h *hand) record(t *topic, wave []*store.Row, results []transports.Result) 
 	case refusals: // the other failures may be its doing, so they cost no pause
 	case cause != nil && !stored:
 		if t.err == nil {
-			h.Logger.Warn("outbox: a topic's messages wait, and the relay keeps trying", "topic", t.name, "error", store.ErrorText(cause))
+			h.Logger.Warn("outbox: a topic's messages wait, and the relay keeps trying", "topic", t.name, "error", errorText(cause))
 		}
 		t.failures++
 		t.err, t.retryAt = cause, time.Now().Add(backoff.Reconnect.Delay(t.failures))

@@ -5,19 +5,13 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
-	"strings"
-	"time"
 
 	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/sqlstore"
 	"github.com/lanebus/lanebus/internal/writegate"
 )
 
-const (
-	defaultTable = "lanebus_feed"
-
-	// statementTimeout turns a silent database into an error that can be reported.
-	statementTimeout = 30 * time.Second
-)
+const defaultTable = "lanebus_feed"
 
 // Options has the fields of the public packages' options.
 type Options struct {
@@ -37,72 +31,27 @@ func (h *Handle[Tx]) Parts() (*Store, func(database.Tx) Tx) { return h.store, h.
 
 // Store is one family of checkpoint tables.
 type Store struct {
-	DB  database.DB
+	sqlstore.Feed
+	DB  sqlstore.DB
 	Log *slog.Logger
 
 	gate *writegate.Gate
-	fill func(statement string) string
 }
 
 // Open creates, migrates or checks the tables.
-func Open[Tx any](ctx context.Context, db database.DB, native func(database.Tx) Tx, opts *Options) (*Handle[Tx], error) {
-	opts, d := cmp.Or(opts, &Options{}), db.Dialect()
+func Open[Tx any](ctx context.Context, db sqlstore.DB, native func(database.Tx) Tx, opts *Options) (*Handle[Tx], error) {
+	opts = cmp.Or(opts, &Options{})
 	log := cmp.Or(opts.Logger, slog.Default())
-	table, err := opts.table(d)
-	if err == nil {
-		table, err = database.Settle(ctx, db, table, log)
-	}
+	table, err := db.Prepare(ctx, db.Dialect.FeedHistory, cmp.Or(opts.Table, defaultTable), opts.SkipMigration, log)
 	if err != nil {
 		return nil, err
 	}
-	schema := schemaOf(d, table)
-	if err := schema.Prepare(ctx, db, opts.SkipMigration); err != nil {
-		return nil, err
-	}
-	fill := strings.NewReplacer("{segments}", schema.Table.String(), "{runners}", schema.Table.With("_runners").String(),
-		"{sources}", schema.Table.With("_sources").String(),
-		"{now}", d.Now(), "{unless locked}", d.Pick("FOR UPDATE SKIP LOCKED", "")).Replace
-	return &Handle[Tx]{&Store{DB: db, Log: log, gate: database.OpenGate(ctx, db), fill: fill}, native}, nil
+	return &Handle[Tx]{&Store{Feed: db.Dialect.Feed(db, table), DB: db, Log: log, gate: db.OpenGate(ctx)}, native}, nil
 }
 
 // Schema returns the script that creates the tables.
-func Schema(d database.Dialect, opts *Options) (string, error) {
-	table, err := cmp.Or(opts, &Options{}).table(d)
-	if err != nil {
-		return "", err
-	}
-	return schemaOf(d, table).SQL(), nil
-}
-
-func (o *Options) table(d database.Dialect) (database.Table, error) {
-	return database.ParseTable(d, cmp.Or(o.Table, defaultTable))
-}
-
-// Leases have a table of their own, so that renewing one never waits for a
-// projection's transaction. Times are Unix microseconds by the database's clock.
-func schemaOf(d database.Dialect, table database.Table) database.Schema {
-	return database.Schema{Dialect: d, Table: table, Versions: [][]string{{
-		`CREATE TABLE IF NOT EXISTS ` + table.String() + ` (
-	feed     text NOT NULL,
-	segment  bigint NOT NULL,
-	position bigint NOT NULL,
-	runner   text NOT NULL DEFAULT '',
-	token    text NOT NULL DEFAULT '',
-	trouble  text NOT NULL DEFAULT '',
-	PRIMARY KEY (feed, segment)
-)`,
-		`CREATE TABLE IF NOT EXISTS ` + table.With("_runners").String() + ` (
-	feed        text NOT NULL,
-	runner      text NOT NULL,
-	joined_at   bigint NOT NULL,
-	alive_until bigint NOT NULL,
-	PRIMARY KEY (feed, runner)
-)`,
-		`CREATE TABLE IF NOT EXISTS ` + table.With("_sources").String() + ` (
-	feed   text PRIMARY KEY,
-	source text NOT NULL
-)`,
-	}}}
+func Schema(d sqlstore.Dialect, opts *Options) (string, error) {
+	return sqlstore.Script(d, d.FeedHistory, cmp.Or(cmp.Or(opts, &Options{}).Table, defaultTable))
 }
 
 // InTx runs a transaction that users' code writes in.
@@ -113,15 +62,4 @@ func (s *Store) InTx(ctx context.Context, work func(database.Tx) error) error {
 	}
 	defer turn.Leave()
 	return database.InTxFrom(ctx, s.DB.BeginAtDefault, work)
-}
-
-// Bounded returns the context for one statement.
-func Bounded(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, statementTimeout)
-}
-
-func (s *Store) exec(ctx context.Context, q database.Querier, statement string, args ...any) (int64, error) {
-	ctx, cancel := Bounded(ctx)
-	defer cancel()
-	return q.Exec(ctx, s.fill(statement), args...)
 }

@@ -1,0 +1,109 @@
+package inbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/idempotency"
+	"github.com/lanebus/lanebus/idempotency/internal/call"
+	"github.com/lanebus/lanebus/internal/attempt"
+	"github.com/lanebus/lanebus/internal/database"
+)
+
+// startTimeout turns the wait for a connection, a frozen duplicate or a silent
+// database into a retry, which the bus reports.
+const startTimeout = 15 * time.Second
+
+// Once implements [idempotency.TxStore].
+func (s *Store) Once(ctx context.Context, key idempotency.Key, work func(database.Tx) error) error {
+	marked, err := s.once(ctx, key, work)
+	if marked {
+		s.sweepIfDue(ctx)
+	}
+	return err
+}
+
+func (s *Store) once(ctx context.Context, key idempotency.Key, work func(database.Tx) error) (marked bool, err error) {
+	// The attempt's timeout is for the handler, not for the queue before it.
+	resume := attempt.Pause(ctx)
+	defer resume()
+
+	info := call.In(ctx)
+	t := try{message: cmp.Or(string(key), info.Message)}
+	// A nested call must not queue behind handlers that wait for its caller.
+	if !info.Holds(s.gate) {
+		turn, err := s.gate.Enter(ctx, s.suspects.mustRunAlone(t.message))
+		if err != nil {
+			return false, unavailable("wait for a connection", err)
+		}
+		defer turn.Leave()
+		info.Gate, t.alone = s.gate, turn.Alone()
+		defer func() { info.Gate = nil }()
+	}
+	if t.alone {
+		t.newest = s.newestRecord(ctx)
+	}
+
+	// database/sql ties a transaction to the context that began it.
+	lasting, abort := context.WithCancel(ctx)
+	defer abort()
+	tx, err := s.begin(lasting, abort)
+	if err != nil {
+		return false, unavailable("begin", err)
+	}
+	defer tx.Rollback(ctx)
+
+	if fresh, err := s.mark(ctx, tx, key); err != nil || !fresh {
+		return false, err
+	}
+	resume()
+	t.began, t.usage = time.Now(), s.gate.Usage()
+	if err := work(tx); err != nil {
+		undo, cancel := database.RollbackContext(ctx)
+		defer cancel()
+		return false, s.blame(ctx, t, err, tx.Abort(undo))
+	}
+	if err := tx.Commit(ctx); err != nil {
+		return false, s.blame(ctx, t, fmt.Errorf("idempotency: commit: %w", err), err)
+	}
+	s.suspects.committed(t)
+	return key != "", nil
+}
+
+// begin aborts ctx if no transaction has begun in time.
+func (s *Store) begin(ctx context.Context, abort func()) (database.Tx, error) {
+	if s.gate.Usage().Exhausted() {
+		defer call.OnStopping(ctx, abort)()
+	}
+	timer := time.AfterFunc(startTimeout, abort)
+	tx, err := s.db.BeginAtDefault(ctx)
+	if !timer.Stop() && err != nil {
+		err = fmt.Errorf("got no connection or no write lock for %v: %w", startTimeout, err)
+	}
+	return tx, err
+}
+
+// mark waits for a duplicate's transaction to end, as the primary key makes it.
+func (s *Store) mark(ctx context.Context, tx database.Tx, key idempotency.Key) (fresh bool, err error) {
+	if key == "" {
+		return true, nil
+	}
+	bounded, cancel := call.Within(ctx, startTimeout)
+	defer cancel()
+	fresh, err = s.table.Record(bounded, tx, string(key))
+	switch {
+	case err == nil:
+		return fresh, nil
+	case bounded.Err() != nil:
+		return false, unavailable("another copy of the message is being handled, or the database is silent", err)
+	default:
+		return false, unavailable("write the mark", err)
+	}
+}
+
+func unavailable(step string, err error) error {
+	return handler.Unavailable(fmt.Errorf("idempotency: %s: %w", step, err))
+}

@@ -1,0 +1,106 @@
+package sqlite
+
+import (
+	"database/sql"
+	"errors"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+
+	_ "modernc.org/sqlite"
+
+	"github.com/lanebus/lanebus/internal/database"
+	"github.com/lanebus/lanebus/internal/sqlstore"
+)
+
+// open sets no busy timeout, so that every wait for the lock is ours.
+func open(t *testing.T, path string) (*sql.DB, sqlstore.DB) {
+	t.Helper()
+	raw, err := sql.Open("sqlite", path)
+	must(t, err)
+	t.Cleanup(func() { raw.Close() })
+	return raw, sqlstore.DB{DB: database.FromSQL(raw, Dialect{}), Dialect: Dialect{}}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func history(versions int) sqlstore.History {
+	return func(sqlstore.Table) [][]string {
+		return [][]string{
+			{"CREATE TABLE things (n integer)", "INSERT INTO things VALUES (1)"},
+			{"ALTER TABLE things ADD COLUMN more text"},
+		}[:versions]
+	}
+}
+
+func prepare(t *testing.T, db sqlstore.DB, versions int, checkOnly bool) error {
+	_, err := db.Prepare(t.Context(), history(versions), "things", checkOnly, nil)
+	return err
+}
+
+func TestBeginTakesTheWriteLock(t *testing.T) {
+	raw, db := open(t, filepath.Join(t.TempDir(), "db"))
+	must(t, prepare(t, db, 1, false))
+	tx, err := db.Begin(t.Context())
+	must(t, err)
+	if _, err := raw.Exec("DELETE FROM things"); !db.Dialect.IsConflict(err) {
+		t.Fatalf("a write beside a fresh transaction gave %v, want a lock error", err)
+	}
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		if _, err := db.Exec(t.Context(), "DELETE FROM things"); err != nil {
+			t.Errorf("our own write did not wait: %v", err)
+		}
+	})
+	tx.Rollback(t.Context())
+	wg.Wait()
+}
+
+func TestManyMigrateAtOnceAndOldProgramsGoOn(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "db")
+	_, db := open(t, path)
+	if err := prepare(t, db, 1, true); !errors.Is(err, sqlstore.ErrNoSchema) {
+		t.Fatalf("checking an empty database gave %v", err)
+	}
+	var wg sync.WaitGroup
+	for i := range 8 {
+		wg.Go(func() {
+			if err := prepare(t, db, 1+i%2, false); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	wg.Wait()
+	must(t, prepare(t, db, 1, true))
+	if n, err := database.Value[int64](t.Context(), db, "SELECT count(*) FROM things WHERE more IS NULL"); n != 1 {
+		t.Fatalf("version 1 ran %d times: %v", n, err)
+	}
+}
+
+func TestExportedSQLSatisfiesTheCheck(t *testing.T) {
+	raw, db := open(t, filepath.Join(t.TempDir(), "db"))
+	script, err := sqlstore.Script(db.Dialect, history(1), "things")
+	must(t, err)
+	_, err = raw.Exec(script)
+	must(t, err)
+	must(t, prepare(t, db, 1, true))
+	if err := prepare(t, db, 2, true); !errors.Is(err, sqlstore.ErrNoSchema) {
+		t.Fatalf("checking an old schema gave %v", err)
+	}
+}
+
+func TestParametersGoByNumberAndListsStayText(t *testing.T) {
+	_, db := open(t, filepath.Join(t.TempDir(), "db"))
+	odd := `a"),\'$1`
+	got, err := database.Values[string](t.Context(), db,
+		"SELECT $3 WHERE "+inTexts("$3", "$2")+" AND "+inInts("7", "$1"), ints([]int64{1, 7}), texts([]string{"x", odd}), odd)
+	if !slices.Equal(got, []string{odd}) {
+		t.Fatalf("got %q, %v", got, err)
+	}
+}

@@ -23,6 +23,7 @@ func wrap(t *testing.T, db *dbtest.DB) (sqlstore.DB, error) {
 }
 
 func TestAMigrationKeepsTheRowsAndOlderProgramsGoOn(t *testing.T) {
+	t.Parallel()
 	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		ctx := t.Context()
 		pool, err := wrap(t, db)

@@ -12,6 +12,7 @@ import (
 )
 
 func TestADeadlineNamesAPoolWithNoFreeConnection(t *testing.T) {
+	t.Parallel()
 	dbtest.Each(t, dbtest.Postgres, func(t *testing.T, db *dbtest.DB) {
 		pool, err := wrap(t, db)
 		dbtest.Must(t, err)

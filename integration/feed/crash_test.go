@@ -21,6 +21,7 @@ import (
 )
 
 func TestFeedKilledBetweenConfirmAndCheckpointLosesNothingAndAppliesNothingTwice(t *testing.T) {
+	t.Parallel()
 	const batch = 50
 	connect := func(t *testing.T, url, name string) (*bus.Bus, bus.Topic[item], translation) {
 		b, err := bus.Open(t.Context(), url, &bus.Options{Logger: quiet})

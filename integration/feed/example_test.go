@@ -18,6 +18,7 @@ rebuilt:    dropped and made again from the store; 200 rows, compared with 200 b
 `
 
 func TestEventStoreExampleRunsAgainAndAgain(t *testing.T) {
+	t.Parallel()
 	runTwice := func(t *testing.T, busURL, databaseURL string) {
 		for range 2 {
 			command := exec.CommandContext(t.Context(), testenv.Build(t, "./examples/eventstore"))

@@ -13,6 +13,7 @@ import (
 )
 
 func TestFirstReleasesCheckpointsAreResumed(t *testing.T) {
+	t.Parallel()
 	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		db.Load(t, "v1")
 		createTables(t, db)
@@ -36,6 +37,7 @@ func TestFirstReleasesCheckpointsAreResumed(t *testing.T) {
 }
 
 func TestFirstReleasesSourceIsKept(t *testing.T) {
+	t.Parallel()
 	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		db.Load(t, "v1")
 		createTables(t, db)
@@ -55,6 +57,7 @@ func TestFirstReleasesSourceIsKept(t *testing.T) {
 var secondSegment = []string{"s1", "s2", "s3"}
 
 func TestReleasedSchemaNeverChanges(t *testing.T) {
+	t.Parallel()
 	for dialect, schema := range map[string]func() (string, error){
 		"postgres": func() (string, error) { return pgxfeed.Schema(nil) },
 		"sqlite":   func() (string, error) { return sqlfeed.Schema("sqlite", nil) },

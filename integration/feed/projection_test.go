@@ -20,6 +20,7 @@ import (
 )
 
 func TestFailingEventHoldsOnlyItsSegmentAndIsAppliedOnce(t *testing.T) {
+	t.Parallel()
 	failures := []struct {
 		words string
 		fail  func(context.Context, dbtest.Tx) error
@@ -59,6 +60,7 @@ func TestFailingEventHoldsOnlyItsSegmentAndIsAppliedOnce(t *testing.T) {
 }
 
 func TestCommitWhoseReplyIsLostIsNotAppliedAgain(t *testing.T) {
+	t.Parallel()
 	db := dbtest.New(t, dbtest.Pgx)
 	createTables(t, db)
 	sent := fill(t, db, 0, 10, 3)
@@ -81,6 +83,7 @@ func TestCommitWhoseReplyIsLostIsNotAppliedAgain(t *testing.T) {
 }
 
 func TestKilledProjectionIsTakenOverAndAppliesNothingTwice(t *testing.T) {
+	t.Parallel()
 	opts := &feed.Options{Segments: 4, BatchSize: 25, Lease: time.Second}
 	if dbtest.InChild(t, func(db *dbtest.DB, _ []string) {
 		must(t, open(t, db).projection(func(ctx context.Context, tx dbtest.Tx, e event) error {
@@ -106,6 +109,7 @@ func TestKilledProjectionIsTakenOverAndAppliesNothingTwice(t *testing.T) {
 }
 
 func TestSegmentsAreSpreadAsProcessesJoinAndLeave(t *testing.T) {
+	t.Parallel()
 	each(t, pgxAndSQLite, func(t *testing.T, db *dbtest.DB, s store) {
 		var (
 			sent  []item
@@ -142,6 +146,7 @@ func TestSegmentsAreSpreadAsProcessesJoinAndLeave(t *testing.T) {
 }
 
 func TestResetRebuildsARunningProjection(t *testing.T) {
+	t.Parallel()
 	each(t, dbtest.All, func(t *testing.T, db *dbtest.DB, s store) {
 		sent := fill(t, db, 0, 200, 11)
 		f := s.projection(record, &feed.Options{Segments: 4, BatchSize: 10, Lease: 500 * time.Millisecond})
@@ -160,6 +165,7 @@ func TestResetRebuildsARunningProjection(t *testing.T) {
 }
 
 func TestOnlyResetChangesTheNumberOfSegments(t *testing.T) {
+	t.Parallel()
 	each(t, pgxAndSQLite, func(t *testing.T, db *dbtest.DB, s store) {
 		sent := fill(t, db, 0, 50, 11)
 		four, two := s.projection(record, &feed.Options{Segments: 4}), s.projection(record, &feed.Options{Segments: 2})
@@ -180,6 +186,7 @@ func TestOnlyResetChangesTheNumberOfSegments(t *testing.T) {
 }
 
 func TestSlowHandlersCommitInShortTransactions(t *testing.T) {
+	t.Parallel()
 	each(t, []dbtest.Driver{dbtest.Pgx}, func(t *testing.T, db *dbtest.DB, s store) {
 		sent := fill(t, db, 0, 3, 1)
 		f := s.projection(func(ctx context.Context, tx dbtest.Tx, e event) error {
@@ -193,6 +200,7 @@ func TestSlowHandlersCommitInShortTransactions(t *testing.T) {
 }
 
 func TestStuckHandlerShowsInHealthAndCannotHoldUpAStop(t *testing.T) {
+	t.Parallel()
 	each(t, []dbtest.Driver{dbtest.Pgx}, func(t *testing.T, db *dbtest.DB, s store) {
 		fill(t, db, 0, 3, 1)
 		f := s.projection(func(ctx context.Context, tx dbtest.Tx, e event) error {

@@ -21,6 +21,7 @@ import (
 )
 
 func TestEventsArePrivateUnlessTranslatedAndKeepTheirIDs(t *testing.T) {
+	t.Parallel()
 	each(t, dbtest.All, func(t *testing.T, db *dbtest.DB, s store) {
 		fill(t, db, 0, 30, 4)
 		var b broker
@@ -50,6 +51,7 @@ func TestEventsArePrivateUnlessTranslatedAndKeepTheirIDs(t *testing.T) {
 }
 
 func TestCheckpointStopsBeforeARefusedMessageAndNothingIsRepeated(t *testing.T) {
+	t.Parallel()
 	each(t, pgxAndSQLite, func(t *testing.T, db *dbtest.DB, s store) {
 		sent := fill(t, db, 0, 20, 2)
 		var refusals atomic.Int32
@@ -81,6 +83,7 @@ func TestCheckpointStopsBeforeARefusedMessageAndNothingIsRepeated(t *testing.T) 
 }
 
 func TestFailedTranslationPublishesNoPartOfItsEvent(t *testing.T) {
+	t.Parallel()
 	oversized := transports.Message{Topic: "items", Body: make([]byte, transports.MaxBodyBytes+1)}
 	for words, fail := range map[string]func(context.Context, bus.Publisher) error{
 		"position 4: bad ? ?": func(context.Context, bus.Publisher) error { return errors.New("bad \x00 \xff") },
@@ -108,6 +111,7 @@ func TestFailedTranslationPublishesNoPartOfItsEvent(t *testing.T) {
 }
 
 func TestOneOfTwoPublishersRunsAndACleanStopRepeatsNothing(t *testing.T) {
+	t.Parallel()
 	each(t, pgxAndSQLite, func(t *testing.T, db *dbtest.DB, s store) {
 		sent := fill(t, db, 0, 100, 5)
 		var b broker
@@ -142,6 +146,7 @@ func TestOneOfTwoPublishersRunsAndACleanStopRepeatsNothing(t *testing.T) {
 }
 
 func TestFrozenPublisherIsReplacedAndCannotMoveTheCheckpoint(t *testing.T) {
+	t.Parallel()
 	if dbtest.InChild(t, func(db *dbtest.DB, _ []string) {
 		must(t, open(t, db).publisher(bus.PublisherFunc(func(context.Context, ...transports.Message) error {
 			thawed := make(chan os.Signal, 1)
@@ -177,6 +182,7 @@ func TestFrozenPublisherIsReplacedAndCannotMoveTheCheckpoint(t *testing.T) {
 }
 
 func TestFeedsRideOutTheDatabase(t *testing.T) {
+	t.Parallel()
 	db := dbtest.New(t, dbtest.Pgx)
 	createTables(t, db)
 	link := proxy.New(t, db.URL)
@@ -201,6 +207,7 @@ func TestFeedsRideOutTheDatabase(t *testing.T) {
 }
 
 func TestWakeBeatsThePollAndANewFeedMayStartLate(t *testing.T) {
+	t.Parallel()
 	each(t, []dbtest.Driver{dbtest.SQLite}, func(t *testing.T, db *dbtest.DB, s store) {
 		sent := fill(t, db, 0, 5, 2)[3:]
 		var b broker
@@ -216,6 +223,7 @@ func TestWakeBeatsThePollAndANewFeedMayStartLate(t *testing.T) {
 }
 
 func TestBatchFromBeforeAResetCannotMoveTheCheckpoint(t *testing.T) {
+	t.Parallel()
 	each(t, pgxAndSQLite, func(t *testing.T, db *dbtest.DB, s store) {
 		sent := fill(t, db, 0, 10, 10)
 		var (

@@ -43,6 +43,7 @@ func sourceSent(t *testing.T, db *dbtest.DB, s store, ofBus string, reset bool, 
 }
 
 func TestRepeatKeepsTheFeedsFirstSource(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct{ name, first, want string }{{"named", "/sales", "/sales"}, {"default", "", "/items"}} {
 		t.Run(c.name, func(t *testing.T) {
 			each(t, dbtest.All, func(t *testing.T, db *dbtest.DB, s store) {
@@ -57,6 +58,7 @@ func TestRepeatKeepsTheFeedsFirstSource(t *testing.T) {
 }
 
 func TestOnlyResetChangesAFeedsOwnSource(t *testing.T) {
+	t.Parallel()
 	each(t, pgxAndSQLite, func(t *testing.T, db *dbtest.DB, s store) {
 		fill(t, db, 0, 1, 1)
 		old, renamed := &feed.Options{Source: "/old"}, &feed.Options{Source: "/new"}
@@ -68,6 +70,7 @@ func TestOnlyResetChangesAFeedsOwnSource(t *testing.T) {
 }
 
 func TestOneInvalidMessageHoldsTheFeedAtItsOwnEvent(t *testing.T) {
+	t.Parallel()
 	each(t, pgxAndSQLite, func(t *testing.T, db *dbtest.DB, s store) {
 		sent := fill(t, db, 0, 10, 10)
 		var b broker
@@ -92,6 +95,7 @@ func TestOneInvalidMessageHoldsTheFeedAtItsOwnEvent(t *testing.T) {
 }
 
 func TestStopThatCutsABatchShortKeepsWhatWasConfirmed(t *testing.T) {
+	t.Parallel()
 	each(t, pgxAndSQLite, func(t *testing.T, db *dbtest.DB, s store) {
 		fill(t, db, 0, 10, 1)
 		stuck := make(chan struct{}, 1)

@@ -25,7 +25,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// Kafka's client starts one ticker for the whole process.
-	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
+	goleak.VerifyTestMain(dbtest.Suite{M: m}, goleak.IgnoreTopFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
 }
 
 type (

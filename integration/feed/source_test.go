@@ -35,6 +35,7 @@ var (
 )
 
 func TestLateCommitIsWaitedForAndARollbackIsPassed(t *testing.T) {
+	t.Parallel()
 	each(t, dbtest.Postgres, func(t *testing.T, db *dbtest.DB, s store) {
 		var b broker
 		f := s.publisher(&b, publishAll, impatient)
@@ -56,6 +57,7 @@ func TestLateCommitIsWaitedForAndARollbackIsPassed(t *testing.T) {
 }
 
 func TestPositionDrawnLongBeforeItsInsertIsWaitedFor(t *testing.T) {
+	t.Parallel()
 	db := dbtest.New(t, dbtest.Pgx)
 	db.Exec(t, "CREATE SEQUENCE positions", // the column does not own it
 		"CREATE TABLE events (position integer PRIMARY KEY DEFAULT nextval('positions'), stream text, seq integer) PARTITION BY HASH (position)",
@@ -72,6 +74,7 @@ func TestPositionDrawnLongBeforeItsInsertIsWaitedFor(t *testing.T) {
 }
 
 func TestTransactionsThatAppendNothingDelayNothing(t *testing.T) {
+	t.Parallel()
 	each(t, []dbtest.Driver{dbtest.Pgx}, func(t *testing.T, db *dbtest.DB, s store) {
 		sent := fill(t, db, 0, 3, 2)
 		begin(t, db, "INSERT INTO applied (stream, seq) VALUES ('unrelated', 1)")
@@ -87,6 +90,7 @@ func TestTransactionsThatAppendNothingDelayNothing(t *testing.T) {
 }
 
 func TestGapIsPassedThoughSomeAppenderIsAlwaysOpen(t *testing.T) {
+	t.Parallel()
 	each(t, []dbtest.Driver{dbtest.Pgx}, func(t *testing.T, db *dbtest.DB, s store) {
 		must(t, begin(t, db, appendLate).Rollback())
 		sent := fill(t, db, 0, 3, 2)
@@ -140,6 +144,7 @@ func write(t *testing.T, db *dbtest.DB) (sent []item) {
 }
 
 func TestFeedsRunTwiceMissNothingThatCommitsOutOfOrder(t *testing.T) {
+	t.Parallel()
 	test := func(t *testing.T, db *dbtest.DB, s store) {
 		var (
 			b     broker
@@ -180,6 +185,7 @@ func TestFeedsRunTwiceMissNothingThatCommitsOutOfOrder(t *testing.T) {
 }
 
 func TestFeedGoesOnInAnotherClusterAfterDumpAndRestore(t *testing.T) {
+	t.Parallel()
 	server := servers.Postgres(t, &servers.Options{Config: []string{"max_prepared_transactions = 2"}})
 	old := dbtest.New(t, dbtest.Pgx)
 	createTables(t, old)
@@ -227,6 +233,7 @@ func TestFeedGoesOnInAnotherClusterAfterDumpAndRestore(t *testing.T) {
 }
 
 func TestTableThatCouldLoseEventsIsRefused(t *testing.T) {
+	t.Parallel()
 	refusals := map[dbtest.Driver]map[string]string{
 		dbtest.Pgx: {
 			"position bigint PRIMARY KEY":                               "has no sequence",
@@ -256,6 +263,7 @@ func TestTableThatCouldLoseEventsIsRefused(t *testing.T) {
 }
 
 func TestNamesStayNamesAndABadRowStopsTheSourceAtItsPosition(t *testing.T) {
+	t.Parallel()
 	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		db.Exec(t, `CREATE TABLE "My ""Events""; --" ("Order" `+db.Pick("serial", "integer")+` PRIMARY KEY, "select" text, seq text)`,
 			`INSERT INTO "My ""Events""; --" ("select", seq) VALUES ('a', '1'), ('a', 'two'), ('a', '3')`)

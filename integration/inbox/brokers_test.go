@@ -32,6 +32,7 @@ func (f *flow) claimed(in inbox, lease time.Duration, first handler.Raw) handler
 }
 
 func TestTheBusRetriesAnAttemptThatFailedPanickedOrCouldNotCommit(t *testing.T) {
+	t.Parallel()
 	testenv.EachBroker(t, func(t *testing.T, broker testenv.Broker) {
 		db := dbtest.New(t, dbtest.Pgx)
 		db.Exec(t, "CREATE TABLE parents (id integer PRIMARY KEY)", "CREATE TABLE children (parent integer REFERENCES parents DEFERRABLE INITIALLY DEFERRED)")
@@ -63,6 +64,7 @@ func TestTheBusRetriesAnAttemptThatFailedPanickedOrCouldNotCommit(t *testing.T) 
 }
 
 func TestSubscriptionsThatShareAStoreEachApplyAMessageOnce(t *testing.T) {
+	t.Parallel()
 	testenv.EachBroker(t, func(t *testing.T, broker testenv.Broker) {
 		db := dbtest.New(t, dbtest.Pgx)
 		f, in := newFlow(t, broker, db, 1), open(t, db)
@@ -83,6 +85,7 @@ func TestSubscriptionsThatShareAStoreEachApplyAMessageOnce(t *testing.T) {
 }
 
 func TestAnotherMemberTakesOverTheClaimOfAKilledOrFrozenOne(t *testing.T) {
+	t.Parallel()
 	if dbtest.InChild(t, func(db *dbtest.DB, args []string) {
 		claim := idempotency.Middleware(open(t, db), &idempotency.Options{Lease: 3 * time.Second})(func(ctx context.Context, _ raw) error {
 			fmt.Println("holding")
@@ -145,6 +148,7 @@ func takeOverAClaim(t *testing.T, broker testenv.Broker, ending string) {
 }
 
 func TestCopiesThatABrokerDealsToTwoProcessesLeaveOneRowAndOneOutgoingMessage(t *testing.T) {
+	t.Parallel()
 	const copies = 32
 	if dbtest.InChild(t, func(db *dbtest.DB, args []string) {
 		b, bill := connect(t, args[0]), billing(t, db, func() { time.Sleep(100 * time.Millisecond) }) // keeps the race open

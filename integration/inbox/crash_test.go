@@ -15,6 +15,7 @@ import (
 var pgxAndSQLite = []dbtest.Driver{dbtest.Pgx, dbtest.SQLite}
 
 func TestKilledHoldersClaimIsTakenOverWhenItsLeaseEnds(t *testing.T) {
+	t.Parallel()
 	if dbtest.InChild(t, func(db *dbtest.DB, _ []string) {
 		claim := idempotency.Middleware(open(t, db), &idempotency.Options{Lease: 2 * time.Second})
 		must(t, deliver(t.Context(), claim(func(context.Context, raw) error { dbtest.Hang("holding"); return nil }), message("m")))
@@ -43,6 +44,7 @@ func TestKilledHoldersClaimIsTakenOverWhenItsLeaseEnds(t *testing.T) {
 }
 
 func TestFrozenHolderWakesUpToACancelledContextAndNoClaim(t *testing.T) {
+	t.Parallel()
 	if dbtest.InChild(t, func(db *dbtest.DB, args []string) {
 		claim := idempotency.Middleware(open(t, db), &idempotency.Options{Lease: 2 * time.Second})
 		err := claim(func(ctx context.Context, _ raw) error {

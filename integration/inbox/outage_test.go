@@ -20,6 +20,7 @@ import (
 )
 
 func TestLostConnectionUsesNoAttemptWhateverTheHandlerMakesOfIt(t *testing.T) {
+	t.Parallel()
 	reactions := map[string]func(statement func() error) error{
 		"returns it":        func(statement func() error) error { return statement() },
 		"hides its cause":   func(statement func() error) error { _ = statement(); return errors.New("it failed") },
@@ -46,6 +47,7 @@ func TestLostConnectionUsesNoAttemptWhateverTheHandlerMakesOfIt(t *testing.T) {
 }
 
 func TestOnlyTheDatabasesFailuresAreFree(t *testing.T) {
+	t.Parallel()
 	raise := func(state string) txHandler {
 		return func(ctx context.Context, tx dbtest.Tx, _ raw) error {
 			return dbtest.Exec(ctx, tx, "DO $$ BEGIN RAISE SQLSTATE '"+state+"'; END $$")
@@ -84,6 +86,7 @@ func TestOnlyTheDatabasesFailuresAreFree(t *testing.T) {
 }
 
 func TestNothingIsAcknowledgedOrDeadLetteredWhileTheDatabaseIsDown(t *testing.T) {
+	t.Parallel()
 	testenv.EachBroker(t, rideOutAStoppedDatabase)
 }
 
@@ -177,6 +180,7 @@ func rideOutAStoppedDatabase(t *testing.T, broker testenv.Broker) {
 }
 
 func TestInboxWorksBehindPgBouncer(t *testing.T) {
+	t.Parallel()
 	direct := dbtest.New(t, dbtest.Pgx)
 	direct.Exec(t, createEffects)
 	pooler := servers.PgBouncer(t, direct.URL, nil)
@@ -199,6 +203,7 @@ func TestInboxWorksBehindPgBouncer(t *testing.T) {
 }
 
 func TestSQLiteWritersAndInboxShareOneFile(t *testing.T) {
+	t.Parallel()
 	for _, connections := range []int{1, 12} {
 		t.Run(fmt.Sprint("pool of ", connections), func(t *testing.T) {
 			db := dbtest.New(t, dbtest.SQLite)

@@ -73,6 +73,7 @@ const (
 )
 
 func TestKillAtAnyPointLeavesOneRowAndOneOutgoingMessage(t *testing.T) {
+	t.Parallel()
 	if dbtest.InChild(t, func(db *dbtest.DB, args []string) {
 		hangAt := func(point string) {
 			if point == args[2] {
@@ -123,6 +124,7 @@ func TestKillAtAnyPointLeavesOneRowAndOneOutgoingMessage(t *testing.T) {
 }
 
 func TestCopiesRacingInTwoProcessesLeaveOneRowAndOneOutgoingMessage(t *testing.T) {
+	t.Parallel()
 	const copiesEach = 16
 	if dbtest.InChild(t, func(db *dbtest.DB, _ []string) {
 		bill := billing(t, db, func() { time.Sleep(100 * time.Millisecond) }) // keeps the race open

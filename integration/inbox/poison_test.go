@@ -39,6 +39,7 @@ func freeTries(t *testing.T, h handler.Raw, m raw) (free int, last error) {
 }
 
 func TestErrorThatAMessageCausesUsesAttempts(t *testing.T) {
+	t.Parallel()
 	const suicide = "SELECT pg_terminate_backend(pg_backend_pid())"
 	postgres := map[string]txHandler{
 		"NUL in the statement": statements("SELECT 'a\x00b'"),
@@ -71,7 +72,7 @@ func TestErrorThatAMessageCausesUsesAttempts(t *testing.T) {
 		"too big": statements("SELECT zeroblob(2000000000)"),
 		"full":    statements("PRAGMA max_page_count = 200", "INSERT INTO effects VALUES (zeroblob(2000000))"),
 	}
-	eachInParallel(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
+	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		db.Exec(t, createEffects)
 		cases := postgres
 		switch db.Driver {
@@ -99,7 +100,8 @@ func TestErrorThatAMessageCausesUsesAttempts(t *testing.T) {
 }
 
 func TestFailureOfEveryMessageIsAnOutageUntilOneCommits(t *testing.T) {
-	eachInParallel(t, dbtest.Postgres, func(t *testing.T, db *dbtest.DB) {
+	t.Parallel()
+	dbtest.Each(t, dbtest.Postgres, func(t *testing.T, db *dbtest.DB) {
 		in := open(t, db)
 		full := in.transactional(raising("53100"), nil)
 		for i := range 20 {
@@ -124,7 +126,8 @@ func TestFullDatabaseUsesNoAttemptOfALoneMessage(t *testing.T) {
 }
 
 func TestContentionDeadLettersOnlyTheMessageThatAlwaysConflicts(t *testing.T) {
-	eachInParallel(t, []dbtest.Driver{dbtest.Pgx, dbtest.Pq}, func(t *testing.T, db *dbtest.DB) {
+	t.Parallel()
+	dbtest.Each(t, []dbtest.Driver{dbtest.Pgx, dbtest.Pq}, func(t *testing.T, db *dbtest.DB) {
 		db.Exec(t, "CREATE TABLE totals AS SELECT 0 AS n")
 		db.Serializable(t)
 		b := connect(t, "memory://")

@@ -30,16 +30,6 @@ var (
 	oneAttempt = bus.Retry{MaxAttempts: 1, Delay: time.Millisecond, MaxDelay: 20 * time.Millisecond}
 )
 
-func eachInParallel(t *testing.T, drivers []dbtest.Driver, test func(*testing.T, *dbtest.DB)) {
-	t.Parallel()
-	for _, driver := range drivers {
-		t.Run(string(driver), func(t *testing.T) {
-			t.Parallel()
-			test(t, dbtest.New(t, driver))
-		})
-	}
-}
-
 // sendJobs publishes n messages, each with a key of its own.
 func sendJobs(t *testing.T, b *bus.Bus, prefix string, n int) {
 	for i := range n {
@@ -74,7 +64,8 @@ func alsoQueries(db *dbtest.DB, statement string) txHandler {
 }
 
 func TestHandlersThatAlsoQueryTheirPoolAllFinish(t *testing.T) {
-	eachInParallel(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
+	t.Parallel()
+	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		for _, size := range []int{defaultPool, 2} {
 			db, b := db.WithPool(t, size), connect(t, "memory://")
 			db.Exec(t, "CREATE TABLE IF NOT EXISTS effects (id text)")
@@ -91,7 +82,8 @@ func TestHandlersThatAlsoQueryTheirPoolAllFinish(t *testing.T) {
 }
 
 func TestPoolLimitMayBeSetLateOrByTheServer(t *testing.T) {
-	eachInParallel(t, []dbtest.Driver{dbtest.Stdlib, dbtest.Pq}, func(t *testing.T, db *dbtest.DB) {
+	t.Parallel()
+	dbtest.Each(t, []dbtest.Driver{dbtest.Stdlib, dbtest.Pq}, func(t *testing.T, db *dbtest.DB) {
 		db.Exec(t, createEffects)
 		run := func(db *dbtest.DB, in inbox, prefix string) {
 			b := connect(t, "memory://")
@@ -122,8 +114,9 @@ func TestPoolLimitMayBeSetLateOrByTheServer(t *testing.T) {
 }
 
 func TestWaitingForAConnectionSpendsNoTimeout(t *testing.T) {
+	t.Parallel()
 	const timeout = 2 * time.Second
-	eachInParallel(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
+	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		db, b := db.WithPool(t, 1), connect(t, "memory://")
 		work := func(ctx context.Context) error {
 			select {
@@ -148,7 +141,8 @@ func TestWaitingForAConnectionSpendsNoTimeout(t *testing.T) {
 }
 
 func TestHandlersQueueingForTheSpareConnectionSpendNoAttempt(t *testing.T) {
-	eachInParallel(t, dbtest.Postgres, func(t *testing.T, db *dbtest.DB) {
+	t.Parallel()
+	dbtest.Each(t, dbtest.Postgres, func(t *testing.T, db *dbtest.DB) {
 		db, b := db.WithPool(t, defaultPool), connect(t, "memory://")
 		db.Exec(t, createEffects)
 		in := open(t, db)
@@ -166,7 +160,8 @@ func TestHandlersQueueingForTheSpareConnectionSpendNoAttempt(t *testing.T) {
 }
 
 func TestWaitForAConnectionEndsWithItsContext(t *testing.T) {
-	eachInParallel(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
+	t.Parallel()
+	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		in := open(t, db.WithPool(t, 1))
 		must(t, in.transactional(func(context.Context, dbtest.Tx, raw) error {
 			ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
@@ -178,7 +173,8 @@ func TestWaitForAConnectionEndsWithItsContext(t *testing.T) {
 }
 
 func TestTransactionalHandlersNest(t *testing.T) {
-	eachInParallel(t, dbtest.Postgres, func(t *testing.T, db *dbtest.DB) {
+	t.Parallel()
+	dbtest.Each(t, dbtest.Postgres, func(t *testing.T, db *dbtest.DB) {
 		db.Exec(t, createEffects)
 		in := open(t, db.WithPool(t, 2))
 		inner := in.transactional(writeEffect, &idempotency.Options{Scope: "inner"})
@@ -190,7 +186,8 @@ func TestTransactionalHandlersNest(t *testing.T) {
 
 // The handlers and the projections never return, so the relay runs on what they leave.
 func TestRelayRunsBesideBusyHandlersAndProjections(t *testing.T) {
-	eachInParallel(t, []dbtest.Driver{dbtest.Pgx}, func(t *testing.T, db *dbtest.DB) {
+	t.Parallel()
+	dbtest.Each(t, []dbtest.Driver{dbtest.Pgx}, func(t *testing.T, db *dbtest.DB) {
 		db, b := db.WithPool(t, defaultPool), connect(t, "memory://")
 		box, err := pgxoutbox.New(t.Context(), db.Pool, nil)
 		must(t, err)
@@ -259,7 +256,8 @@ func (eightEvents) Read(_ context.Context, after int64, _ int) (events []feed.Ev
 }
 
 func TestWaitForAConnectionEndsAtShutdown(t *testing.T) {
-	eachInParallel(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
+	t.Parallel()
+	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		db, b := db.WithPool(t, 1), connect(t, "memory://")
 		in := open(t, db)
 		must(t, jobs.Subscribe(t.Context(), b, "billing", func(ctx context.Context, m raw) error {

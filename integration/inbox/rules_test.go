@@ -25,6 +25,7 @@ func counted(runs *int) handler.Raw {
 }
 
 func TestMessagesWithNoIDAreAllHandled(t *testing.T) {
+	t.Parallel()
 	eachGuard(t, func(t *testing.T, guard guard) {
 		runs := 0
 		h := guard(counted(&runs))
@@ -38,6 +39,7 @@ func TestMessagesWithNoIDAreAllHandled(t *testing.T) {
 }
 
 func TestEachKeyOfEachSubscriptionIsHandledOnce(t *testing.T) {
+	t.Parallel()
 	long := strings.Repeat("k", 30_000)
 	keys := []string{"a", "A", "a ", "a\x00", "a\x00b", "\xff", "\xfe", "'; DROP TABLE lanebus_inbox; --", "$1", `\`, long, long + "2"}
 	eachGuard(t, func(t *testing.T, guard guard) {
@@ -80,6 +82,7 @@ func survive(call func() error) error {
 }
 
 func TestOnlySuccessLeavesAMark(t *testing.T) {
+	t.Parallel()
 	eachGuard(t, func(t *testing.T, guard guard) {
 		for name, fail := range failures {
 			m, runs := message(name), 0
@@ -97,6 +100,7 @@ func TestOnlySuccessLeavesAMark(t *testing.T) {
 }
 
 func TestFailedAttemptKeepsNoWrites(t *testing.T) {
+	t.Parallel()
 	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		db.Exec(t, createEffects, "CREATE TABLE parents (id integer PRIMARY KEY)",
 			"CREATE TABLE children (parent integer REFERENCES parents DEFERRABLE INITIALLY DEFERRED)")
@@ -135,6 +139,7 @@ func TestFailedAttemptKeepsNoWrites(t *testing.T) {
 }
 
 func TestCopyOfARunningMessageIsNotAcknowledged(t *testing.T) {
+	t.Parallel()
 	eachGuard(t, func(t *testing.T, guard guard) {
 		running, verdict, first := make(chan struct{}), make(chan error, 1), make(chan error, 1)
 		defer close(verdict)
@@ -161,6 +166,7 @@ func TestCopyOfARunningMessageIsNotAcknowledged(t *testing.T) {
 }
 
 func TestRacingCopiesRunOnce(t *testing.T) {
+	t.Parallel()
 	race := func(t *testing.T, guard guard) {
 		var runs atomic.Int32
 		h := guard(func(context.Context, raw) error {
@@ -183,6 +189,7 @@ func TestRacingCopiesRunOnce(t *testing.T) {
 }
 
 func TestHandlerGetsTheDatabasesOwnIsolationLevel(t *testing.T) {
+	t.Parallel()
 	dbtest.Each(t, dbtest.Postgres, func(t *testing.T, db *dbtest.DB) {
 		db.Serializable(t)
 		db.Exec(t, createEffects)
@@ -194,6 +201,7 @@ func TestHandlerGetsTheDatabasesOwnIsolationLevel(t *testing.T) {
 }
 
 func TestTransactionalHandlerRunsBehindTheMiddleware(t *testing.T) {
+	t.Parallel()
 	eachStore(t, func(t *testing.T, in inbox) {
 		guards, runs := in.guards(nil), 0
 		h := guards["claim"](guards["transaction"](counted(&runs)))
@@ -205,6 +213,7 @@ func TestTransactionalHandlerRunsBehindTheMiddleware(t *testing.T) {
 }
 
 func TestHolderThatLostItsClaimCanDoNothing(t *testing.T) {
+	t.Parallel()
 	eachStore(t, func(t *testing.T, in inbox) {
 		ctx := t.Context()
 		claim := func(token string, lease time.Duration) idempotency.Claim {
@@ -238,6 +247,7 @@ func TestHolderThatLostItsClaimCanDoNothing(t *testing.T) {
 }
 
 func TestRenewalKeepsAClaimPastItsFirstLease(t *testing.T) {
+	t.Parallel()
 	eachStore(t, func(t *testing.T, in inbox) {
 		claim := idempotency.Claim{Key: "k", Token: "holder", Lease: time.Microsecond}
 		_, err := in.Acquire(t.Context(), claim)

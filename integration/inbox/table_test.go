@@ -18,6 +18,7 @@ import (
 )
 
 func TestFirstReleasesTableIsReadWhole(t *testing.T) {
+	t.Parallel()
 	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		db.Load(t, "v1")
 		in := open(t, db)
@@ -46,6 +47,7 @@ func TestFirstReleasesTableIsReadWhole(t *testing.T) {
 }
 
 func TestReleasedSchemaNeverChanges(t *testing.T) {
+	t.Parallel()
 	for _, dialect := range []string{"postgres", "sqlite"} {
 		golden, err := os.ReadFile("testdata/v1." + dialect + ".sql")
 		must(t, err)
@@ -58,6 +60,7 @@ func TestReleasedSchemaNeverChanges(t *testing.T) {
 }
 
 func TestUserMayRunTheSchemaAndANewerOneIsAccepted(t *testing.T) {
+	t.Parallel()
 	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		opts := sqlinbox.Options{Table: "marks", SkipMigration: true}
 		if _, err := tryOpen(t.Context(), db, opts); !errors.Is(err, idempotency.ErrNoSchema) {
@@ -77,6 +80,7 @@ func TestUserMayRunTheSchemaAndANewerOneIsAccepted(t *testing.T) {
 }
 
 func TestManyProcessesCreateTheTableAtOnce(t *testing.T) {
+	t.Parallel()
 	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		concurrently(t, 8, func(int) error {
 			_, err := tryOpen(t.Context(), db, sqlinbox.Options{})
@@ -87,6 +91,7 @@ func TestManyProcessesCreateTheTableAtOnce(t *testing.T) {
 }
 
 func TestBadOptionsAreNamed(t *testing.T) {
+	t.Parallel()
 	_, badOptions := tryOpen(t.Context(), dbtest.New(t, dbtest.SQLite), sqlinbox.Options{Table: "a; b", Retention: -time.Hour})
 	_, badDialect := sqlinbox.Schema("mysql", nil)
 	_, noPool := pgxinbox.New(t.Context(), nil, nil)
@@ -105,6 +110,7 @@ func addOldMarks(t *testing.T, db *dbtest.DB, n int) {
 }
 
 func TestOldMarksGoInSmallBatchesFasterThanNewOnesCome(t *testing.T) {
+	t.Parallel()
 	dbtest.Each(t, []dbtest.Driver{dbtest.Pgx, dbtest.SQLite}, func(t *testing.T, db *dbtest.DB) {
 		const countOld = countMarks + " WHERE key LIKE 'old%'"
 		in := open(t, db)
@@ -130,6 +136,7 @@ func TestOldMarksGoInSmallBatchesFasterThanNewOnesCome(t *testing.T) {
 }
 
 func TestShortRetentionSparesOtherStoresMarks(t *testing.T) {
+	t.Parallel()
 	dbtest.Each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
 		brief, err := tryOpen(t.Context(), db, sqlinbox.Options{Retention: time.Millisecond})
 		must(t, err)

@@ -33,7 +33,7 @@ func levelOff(t *testing.T, broker testenv.Broker) {
 				flow.addBacklog(s.tx(tx), round*rows, (round+1)*rows)
 				return nil
 			}))
-			size = s.number(s.db.Dialect().Pick("SELECT pg_total_relation_size('lanebus_outbox')", "SELECT page_count FROM pragma_page_count"))
+			size = s.number(s.pick("SELECT pg_total_relation_size('lanebus_outbox')", "SELECT page_count FROM pragma_page_count"))
 			if round == 0 {
 				first = size
 			}

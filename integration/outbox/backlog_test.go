@@ -16,6 +16,7 @@ import (
 )
 
 func TestTheWorkForARowDoesNotGrowWithTheBacklog(t *testing.T) {
+	t.Parallel()
 	onEachBroker(t, func(t *testing.T, _ testenv.Broker, p place, flow *pipeline) {
 		drainPastObstacles(t, p, flow, 20_000, 100)
 	})

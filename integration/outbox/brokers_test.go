@@ -28,6 +28,7 @@ func (p *pipeline) verify(s *service, rules checker.Rules) checker.Report {
 }
 
 func TestALateCommitReachesItsHandlerBesideAnOpenTransaction(t *testing.T) {
+	t.Parallel()
 	onEachBroker(t, func(t *testing.T, _ testenv.Broker, p place, flow *pipeline) {
 		s := p.open(t, outbox.Options{})
 		s.exec("CREATE TABLE unrelated (n integer)")
@@ -45,6 +46,7 @@ func TestALateCommitReachesItsHandlerBesideAnOpenTransaction(t *testing.T) {
 }
 
 func TestARowOutlivesARelayThatTheBrokerNeverAnswered(t *testing.T) {
+	t.Parallel()
 	onEachBroker(t, func(t *testing.T, broker testenv.Broker, p place, flow *pipeline) {
 		link := proxy.New(t, broker.URL)
 		s, unheard := p.open(t, outbox.Options{Lease: time.Second}), openBus(t, link.URL)
@@ -63,6 +65,7 @@ func TestARowOutlivesARelayThatTheBrokerNeverAnswered(t *testing.T) {
 }
 
 func TestARelayCutOffFromItsDatabaseRepeatsOnlyWhatItHeld(t *testing.T) {
+	t.Parallel()
 	onEachBroker(t, func(t *testing.T, _ testenv.Broker, p place, flow *pipeline) {
 		const batch = 10
 		opts := outbox.Options{BatchSize: batch, Lease: 2 * time.Second}
@@ -79,6 +82,7 @@ func TestARelayCutOffFromItsDatabaseRepeatsOnlyWhatItHeld(t *testing.T) {
 }
 
 func TestRowsPendingInADumpReachTheirHandlerAfterTheRestore(t *testing.T) {
+	t.Parallel()
 	servers.NeedPostgresTools(t)
 	onEachBroker(t, func(t *testing.T, _ testenv.Broker, p place, flow *pipeline) {
 		s := p.open(t, outbox.Options{})

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/integration/internal/dbtest"
 	"github.com/lanebus/lanebus/integration/internal/proxy"
 	"github.com/lanebus/lanebus/integration/internal/servers"
 	"github.com/lanebus/lanebus/outbox"
@@ -27,7 +28,7 @@ func TestMain(m *testing.M) {
 	if url := os.Getenv(childVariable); url != "" {
 		log.Fatal(relayAsChild(url))
 	}
-	m.Run()
+	dbtest.Suite{M: m}.Run()
 }
 
 // relayAsChild prints a line for each wave, and confirms none until its input ends.
@@ -48,6 +49,7 @@ func relayAsChild(url string) error {
 }
 
 func TestAFrozenRelayLosesItsShareAndSendsNothingStale(t *testing.T) {
+	t.Parallel()
 	p := newPlace(t, nativePgx)
 	s, broker := p.open(t, outbox.Options{}), newSink(t)
 	s.commit(notes("old", 20, 10)...)
@@ -97,6 +99,7 @@ func endRelayInMidBatch(t *testing.T, p place, opts outbox.Options, s *service, 
 }
 
 func TestEndingARelaysBackendInMidBatchLosesNothing(t *testing.T) {
+	t.Parallel()
 	each(t, postgres, func(t *testing.T, p place) {
 		const batch = 10
 		opts, broker := outbox.Options{BatchSize: batch, Lease: 2 * time.Second}, newSink(t)
@@ -126,6 +129,7 @@ func (p place) restored(t *testing.T) place {
 }
 
 func TestRowsFlowBesideALongTransactionAndAfterARestore(t *testing.T) {
+	t.Parallel()
 	servers.NeedPostgresTools(t)
 	each(t, postgres, func(t *testing.T, p place) {
 		s, broker := p.open(t, outbox.Options{Lease: time.Second}), newSink(t)
@@ -146,6 +150,7 @@ func TestRowsFlowBesideALongTransactionAndAfterARestore(t *testing.T) {
 }
 
 func TestARelayFollowsATableThatStartsOver(t *testing.T) {
+	t.Parallel()
 	s, broker := newPlace(t, nativePgx).open(t, outbox.Options{}), newSink(t)
 	s.relay(broker)
 	s.commit(notes("before", 5, 5)...)

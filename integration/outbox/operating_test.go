@@ -37,6 +37,7 @@ func parkA(t *testing.T, p place) (*service, *sink) {
 }
 
 func TestARefusedRowParksItsKeyUntilItIsRetried(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		s, broker := parkA(t, p)
 		s.commit(note("t", "A", 51), note("t", "B", 2))
@@ -65,6 +66,7 @@ func TestARefusedRowParksItsKeyUntilItIsRetried(t *testing.T) {
 }
 
 func TestDroppingAParkedRowFreesItsKey(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		s, broker := parkA(t, p)
 		if _, err := s.Drop(t.Context(), outbox.Filter{}); err == nil {
@@ -81,6 +83,7 @@ func TestDroppingAParkedRowFreesItsKey(t *testing.T) {
 }
 
 func TestErasingAKeyLeavesNothingOfIt(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		s, broker := parkA(t, p)
 		s.schedule(time.Now().Add(time.Hour), note("t", "A", 1), note("u", "A", 1), note("u", "C", 1), note("v", "C", 1))
@@ -99,6 +102,7 @@ func TestErasingAKeyLeavesNothingOfIt(t *testing.T) {
 }
 
 func TestARowThatTheBusRejectsIsParkedAlone(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		s, b := p.open(t, outbox.Options{}), openBus(t, "memory://")
 		s.commit(note("t", "", 1), note("t", "", 2), note("t", "", 3), note("t", "", 4), note("t", "", 5))
@@ -116,6 +120,7 @@ func TestARowThatTheBusRejectsIsParkedAlone(t *testing.T) {
 }
 
 func TestAScheduledMessageJoinsItsKeyWhenDue(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		s, broker, now := p.open(t, outbox.Options{BatchSize: 2}), newSink(t), time.Now()
 		s.schedule(now.Add(time.Hour), note("t", "A", 8), note("t", "A", 9), note("t", "A", 10))
@@ -143,6 +148,7 @@ func TestAScheduledMessageJoinsItsKeyWhenDue(t *testing.T) {
 }
 
 func TestAnOpenCancelHoldsUpNoOtherDueMessage(t *testing.T) {
+	t.Parallel()
 	each(t, postgres, func(t *testing.T, p place) {
 		s, broker := p.open(t, outbox.Options{}), newSink(t)
 		s.schedule(time.Now(), note("t", "A", 1), note("t", "B", 1))
@@ -157,6 +163,7 @@ func TestAnOpenCancelHoldsUpNoOtherDueMessage(t *testing.T) {
 }
 
 func TestAScheduledEventHasItsDueTimeAndTheRelaysSource(t *testing.T) {
+	t.Parallel()
 	s, b := newPlace(t, sqlite).open(t, outbox.Options{}), openBus(t, "memory://")
 	topic := bus.Topic[string]{Name: "reminders", Type: func(string) string { return "reminder" }}
 	came := make(chan handler.Meta, 1)

@@ -141,7 +141,6 @@ func TestARowWithAnExchangeParksItsKeyOnOtherBrokersUntilItIsDropped(t *testing.
 func TestARowThatSpoilsEachPublishIsFoundAndParkedAlone(t *testing.T) {
 	t.Parallel()
 	each(t, drivers, func(t *testing.T, p place) {
-		t.Parallel()
 		s, broker := p.open(t, outbox.Options{PollInterval: time.Hour}), newSink(t)
 		var mended atomic.Bool
 		parkAmongSoundRows(t, s, bus.PublisherFunc(func(ctx context.Context, msgs ...transports.Message) error {

@@ -57,7 +57,7 @@ func acknowledge(context.Context, handler.Message[checker.Message]) error { retu
 
 // subscribeWithInbox writes each message to table effects, behind the inbox.
 func (p *pipeline) subscribeWithInbox(s *service) {
-	s.exec("CREATE TABLE effects (n " + s.db.Dialect().Pick("serial", "integer") + " PRIMARY KEY, key text, seq integer)")
+	s.exec("CREATE TABLE effects (n " + s.pick("serial", "integer") + " PRIMARY KEY, key text, seq integer)")
 	inbox := got(sqlinbox.New(p.t.Context(), s.raw, nil))(p.t)
 	p.subscribe(idempotency.Transactional(inbox, func(ctx context.Context, tx *sql.Tx, m handler.Message[checker.Message]) error {
 		_, err := tx.ExecContext(ctx, "INSERT INTO effects (key, seq) VALUES ($1, $2)", m.Data.Key, m.Data.Seq)
@@ -108,6 +108,7 @@ func (p *pipeline) write(s *service, writers, from, to int) {
 }
 
 func TestRelaysThatComeAndGoUnderManyWritersRepeatNothing(t *testing.T) {
+	t.Parallel()
 	testenv.EachBroker(t, func(t *testing.T, broker testenv.Broker) {
 		for driver, isolation := range map[string]string{nativePgx: "serializable", sqlPgx: "serializable", libPQ: "read committed"} {
 			t.Run(driver+" "+isolation, func(t *testing.T) {
@@ -138,6 +139,7 @@ func TestRelaysThatComeAndGoUnderManyWritersRepeatNothing(t *testing.T) {
 }
 
 func TestExactlyTheRowsWithNoSubscriptionWait(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		url := testenv.RabbitMQ(t)
 		s, heard, lonely := p.open(t, outbox.Options{}), newPipeline(t, url), newPipeline(t, url)
@@ -162,7 +164,10 @@ func TestExactlyTheRowsWithNoSubscriptionWait(t *testing.T) {
 	})
 }
 
-func TestEverythingWorksBehindPgBouncer(t *testing.T) { testenv.EachBroker(t, workBehindPgBouncer) }
+func TestEverythingWorksBehindPgBouncer(t *testing.T) {
+	t.Parallel()
+	testenv.EachBroker(t, workBehindPgBouncer)
+}
 
 func workBehindPgBouncer(t *testing.T, target testenv.Broker) {
 	url := servers.PgBouncer(t, testenv.Postgres(t), nil).URL
@@ -184,6 +189,7 @@ func workBehindPgBouncer(t *testing.T, target testenv.Broker) {
 }
 
 func TestSQLiteWritersGoOnWhileTheBrokerIsFrozen(t *testing.T) {
+	t.Parallel()
 	testenv.EachBroker(t, func(t *testing.T, broker testenv.Broker) {
 		for _, connections := range []int{1, 12} {
 			t.Run(fmt.Sprint("a pool of ", connections), func(t *testing.T) {

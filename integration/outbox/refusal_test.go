@@ -66,6 +66,7 @@ func relayUnderALimit(t *testing.T, broker testenv.Broker, s *service, flow *pip
 }
 
 func TestARowOverTheBrokersLimitParksOnlyItsKeyUntilItIsDroppedOrRetried(t *testing.T) {
+	t.Parallel()
 	testenv.EachBroker(t, func(t *testing.T, broker testenv.Broker) {
 		s, flow := newPlace(t, nativePgx).open(t, outbox.Options{}), newPipeline(t, broker.URL)
 		flow.topic.Partitions = 1

@@ -20,6 +20,7 @@ import (
 )
 
 func TestALateCommitIsPublishedInItsKeysOrder(t *testing.T) {
+	t.Parallel()
 	each(t, postgres, func(t *testing.T, p place) {
 		s, broker := p.open(t, outbox.Options{}), newSink(t)
 		s.relay(broker)
@@ -47,6 +48,7 @@ func TestALateCommitIsPublishedInItsKeysOrder(t *testing.T) {
 }
 
 func TestAWaitingTopicHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		s := p.open(t, outbox.Options{BatchSize: 20, Lease: 3 * time.Second})
 		causes := map[string]error{"lonely": bus.ErrNoSubscribers, "changed": bus.ErrMismatch, "down": errors.New("no route \x00\xff")}
@@ -77,6 +79,7 @@ func TestAWaitingTopicHoldsUpNoOther(t *testing.T) {
 }
 
 func TestManySilentTopicsHoldUpNoOther(t *testing.T) {
+	t.Parallel()
 	const silentTopics, rows = 9, 100 // each has more than a relay takes of one topic
 	s, broker := newPlace(t, nativePgx).open(t, outbox.Options{BatchSize: 20}), newSink(t)
 	for i := range silentTopics {
@@ -100,6 +103,7 @@ func TestManySilentTopicsHoldUpNoOther(t *testing.T) {
 }
 
 func TestAHotKeyHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		const depth = 2000
 		s, broker := p.open(t, outbox.Options{BatchSize: 50}), newSink(t)
@@ -122,6 +126,7 @@ func TestAHotKeyHoldsUpNoOther(t *testing.T) {
 }
 
 func TestOrderHoldsWhilePublishesFailAtRandom(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		s, luck := p.open(t, outbox.Options{BatchSize: 16}), rand.New(rand.NewPCG(1, 2))
 		broker := newSink(t).refusing(func(transports.Message) error {
@@ -138,6 +143,7 @@ func TestOrderHoldsWhilePublishesFailAtRandom(t *testing.T) {
 }
 
 func TestLargeBodiesAreHeldInBoundedAmounts(t *testing.T) {
+	t.Parallel()
 	each(t, []string{nativePgx}, func(t *testing.T, p place) {
 		s, count, largest := p.open(t, outbox.Options{}), atomic.Int64{}, atomic.Int64{}
 		s.commit(slices.Repeat([]transports.Message{{Topic: "t", Body: make([]byte, 900_000)}}, 60)...)
@@ -154,6 +160,7 @@ func TestLargeBodiesAreHeldInBoundedAmounts(t *testing.T) {
 }
 
 func TestACleanStopRepeatsNothing(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		checker.Baseline(t)
 		s, broker := p.open(t, outbox.Options{BatchSize: 50, Lease: time.Hour}), newSink(t)
@@ -177,6 +184,7 @@ func TestACleanStopRepeatsNothing(t *testing.T) {
 }
 
 func TestAStopDoesNotWaitForEverForTheBroker(t *testing.T) {
+	t.Parallel()
 	s, silent := newPlace(t, sqlite).open(t, outbox.Options{Lease: time.Second}), newGate(newSink(t))
 	s.commit(note("t", "A", 1))
 	stop := s.relay(silent)
@@ -187,6 +195,7 @@ func TestAStopDoesNotWaitForEverForTheBroker(t *testing.T) {
 }
 
 func TestARelayEndsWithItsBus(t *testing.T) {
+	t.Parallel()
 	s, b := newPlace(t, sqlite).open(t, outbox.Options{}), got(bus.New(memory.New(nil), nil))(t)
 	must(t, b.Close())
 	s.commit(note("t", "A", 1))
@@ -199,6 +208,7 @@ func TestARelayEndsWithItsBus(t *testing.T) {
 }
 
 func TestTheRelayListensForOtherProcesses(t *testing.T) {
+	t.Parallel()
 	p := newPlace(t, nativePgx)
 	s := p.open(t, outbox.Options{PollInterval: time.Hour})
 	heard := make(chan struct{}, 1000)
@@ -220,6 +230,7 @@ func TestTheRelayListensForOtherProcesses(t *testing.T) {
 }
 
 func TestPollOnlyWritersAreFoundByPolling(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		s, broker := p.open(t, outbox.Options{}), newSink(t)
 		s.relay(broker)

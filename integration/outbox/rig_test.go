@@ -18,6 +18,7 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/lanebus/lanebus/bus"
+	"github.com/lanebus/lanebus/integration/internal/dbtest"
 	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/internal/database/pgxdb"
@@ -49,12 +50,15 @@ func newPlace(t testing.TB, driver string) place {
 	if driver == sqlite {
 		return place{driver, "file:" + filepath.Join(t.TempDir(), "app.db") + "?_pragma=busy_timeout(60000)&_pragma=journal_mode(WAL)&_txlock=immediate"}
 	}
-	return place{driver, testenv.Postgres(t)}
+	return place{driver, dbtest.PostgresURL(t)}
 }
 
 func each(t *testing.T, drivers []string, test func(*testing.T, place)) {
 	for _, driver := range drivers {
-		t.Run(driver, func(t *testing.T) { test(t, newPlace(t, driver)) })
+		t.Run(driver, func(t *testing.T) {
+			t.Parallel()
+			test(t, newPlace(t, driver))
+		})
 	}
 }
 
@@ -118,6 +122,13 @@ func (p place) open(t testing.TB, opts outbox.Options) *service {
 	s, open := p.connect(t)
 	must(t, open(opts))
 	return s
+}
+
+func (s *service) pick(onPostgres, onSQLite string) string {
+	if s.db.Dialect.Name() == sqlite {
+		return onSQLite
+	}
+	return onPostgres
 }
 
 func (s *service) begin() database.Tx {

@@ -25,6 +25,7 @@ func (p place) dialect() string {
 }
 
 func TestManyProcessesCreateTheTablesAtOnce(t *testing.T) {
+	t.Parallel()
 	each(t, drivers, func(t *testing.T, p place) {
 		var all sync.WaitGroup
 		for range 6 {
@@ -40,6 +41,7 @@ func TestManyProcessesCreateTheTablesAtOnce(t *testing.T) {
 }
 
 func TestLookingCreatesNothingAndTheExportedSQLIsEnough(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		s, open := p.connect(t)
 		opts := outbox.Options{SkipMigration: true, Table: "order"}
@@ -66,6 +68,7 @@ func TestLookingCreatesNothingAndTheExportedSQLIsEnough(t *testing.T) {
 }
 
 func TestItRunsBesideANewerSchema(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		s, broker := p.open(t, outbox.Options{}), newSink(t)
 		s.relay(broker)
@@ -82,6 +85,7 @@ func TestItRunsBesideANewerSchema(t *testing.T) {
 }
 
 func TestARoleWithRightsOnTheTablesAloneCanRelay(t *testing.T) {
+	t.Parallel()
 	p, role := newPlace(t, nativePgx), strings.ToLower(strings.ReplaceAll(testenv.Name(t), "-", "_"))
 	owner := p.open(t, outbox.Options{})
 	owner.exec(`CREATE ROLE "` + role + `"; GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO "` + role + `"`)
@@ -114,6 +118,7 @@ var writeGolden = flag.Bool("write-golden", false, "write the golden tables that
 
 // The golden files are tables as version 1 wrote them. They never change.
 func TestTablesOfVersionOneAreReadWhole(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		path, due := "testdata/v1."+p.dialect()+".sql", time.Unix(1_000_000_000, 0)
 		if _, err := os.Stat(path); err != nil && *writeGolden {
@@ -157,7 +162,7 @@ func dumpSample(t *testing.T, p place, due time.Time) string {
 	script := got(sqloutbox.Schema(p.dialect(), nil))(t)
 	const message = "lane, time_ns, tombstone, topic, message_id, config, key, headers, body"
 	for _, table := range [][2]string{{"", "stored_at, " + message}, {"_scheduled", "due_at, " + message}, {"_parked", "lane, id, parked_at, error"}} {
-		quote := s.db.Dialect().Pick("quote_literal(", "quote(")
+		quote := s.pick("quote_literal(", "quote(")
 		values := quote + strings.ReplaceAll(table[1], ", ", ") || ', ' || "+quote) + ")"
 		for _, row := range got(database.Values[string](t.Context(), s.db, "SELECT "+values+" FROM lanebus_outbox"+table[0]+" ORDER BY id"))(t) {
 			script += "\nINSERT INTO lanebus_outbox" + table[0] + " (" + table[1] + ") VALUES (" + row + ");\n"

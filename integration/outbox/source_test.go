@@ -35,6 +35,7 @@ func (s *sink) sources(n int) map[string]string {
 }
 
 func TestTheWritersSourceIsStoredWithEventsThatHaveNone(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		writer := p.open(t, outbox.Options{Source: "/writer"})
 		writer.commit(event("t", "none", ""), event("t", "own", "/own"), note("t", "plain", 1))
@@ -48,6 +49,7 @@ func TestTheWritersSourceIsStoredWithEventsThatHaveNone(t *testing.T) {
 }
 
 func TestAWriterThatRelaysStoresItsBusesSource(t *testing.T) {
+	t.Parallel()
 	p := newPlace(t, sqlite)
 	writer, to := p.open(t, outbox.Options{}), newSink(t)
 	stop := writer.relay(openBus(t, "memory://"))
@@ -59,6 +61,7 @@ func TestAWriterThatRelaysStoresItsBusesSource(t *testing.T) {
 }
 
 func TestASourceThatCannotBeStoredIsRefused(t *testing.T) {
+	t.Parallel()
 	_, open := newPlace(t, sqlite).connect(t)
 	for _, bad := range []string{"a\x00", "\xff", strings.Repeat("a", 1025)} {
 		if err := open(outbox.Options{Source: bad}); err == nil || !strings.Contains(err.Error(), "field Source") {
@@ -68,6 +71,7 @@ func TestASourceThatCannotBeStoredIsRefused(t *testing.T) {
 }
 
 func TestARepeatKeepsTheSourceOfTheFirstRelay(t *testing.T) {
+	t.Parallel()
 	each(t, drivers, func(t *testing.T, p place) {
 		binary := event("u", "binary", "")
 		binary.Headers["raw"] = "\x00\xff"
@@ -91,6 +95,7 @@ func TestARepeatKeepsTheSourceOfTheFirstRelay(t *testing.T) {
 }
 
 func TestOfRelaysThatReadOneRowTheFirstSetsItsSource(t *testing.T) {
+	t.Parallel()
 	each(t, postgres, func(t *testing.T, p place) {
 		s := p.open(t, outbox.Options{})
 		s.commit(event("t", "kept", ""), event("t", "sent", ""))
@@ -115,6 +120,7 @@ func TestOfRelaysThatReadOneRowTheFirstSetsItsSource(t *testing.T) {
 }
 
 func TestAnEventWithNoRoomForItsSourceIsRefusedAtOnce(t *testing.T) {
+	t.Parallel()
 	m := event("t", "k", "")
 	m.Headers["filler"] = strings.Repeat("a", transports.MaxHeaderBytes-100)
 	if err := newPlace(t, sqlite).open(t, outbox.Options{}).publish(m); !errors.Is(err, transports.ErrInvalid) {

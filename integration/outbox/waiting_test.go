@@ -12,7 +12,6 @@ import (
 func TestWaitingKeysOfAHeldUpTopicAreListedAndCanBeDroppedByName(t *testing.T) {
 	t.Parallel()
 	each(t, drivers, func(t *testing.T, p place) {
-		t.Parallel()
 		s, broker := p.open(t, rarely), newSink(t).refusing(func(transports.Message) error { return bus.ErrNoSubscribers })
 		s.commit(note("t", "A", 1), note("t", "A", 2), note("t", "B", 1), note("t", "B", 2))
 		equal(t, "dropped with no trouble", got(s.Drop(t.Context(), outbox.Filter{Key: "A"}))(t), 0)

@@ -36,7 +36,6 @@ func idleRelay(t *testing.T, p place, opts outbox.Options) (*service, *sink) {
 func TestAnIdleRelayReadsOnlyWhenItsOwnProcessWakesIt(t *testing.T) {
 	t.Parallel()
 	each(t, drivers, func(t *testing.T, p place) {
-		t.Parallel()
 		opts := rarely
 		opts.PollOnly = true
 		s, broker := idleRelay(t, p, opts)
@@ -58,7 +57,6 @@ func TestAnIdleRelayReadsOnlyWhenItsOwnProcessWakesIt(t *testing.T) {
 func TestANotificationWakesAnIdleRelay(t *testing.T) {
 	t.Parallel()
 	each(t, []string{nativePgx, sqlPgx, libPQ}, func(t *testing.T, p place) {
-		t.Parallel()
 		s, broker := idleRelay(t, place{nativePgx, p.url}, rarely)
 		writer := p.open(t, outbox.Options{})
 		writer.commit(note("t", "A", 1))
@@ -89,7 +87,6 @@ func TestOnlyItsOwnSchemaAndOlderWritersWakeARelay(t *testing.T) {
 func TestScheduledRowsLeaveIdleRelaysWithNoWakeUp(t *testing.T) {
 	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
-		t.Parallel()
 		opts := rarely
 		opts.PollOnly = true
 		s, broker := idleRelay(t, p, opts)

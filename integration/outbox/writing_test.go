@@ -43,6 +43,7 @@ func sameMessages(t *testing.T, have, want []transports.Message) {
 }
 
 func TestEveryFieldSurvives(t *testing.T) {
+	t.Parallel()
 	each(t, drivers, func(t *testing.T, p place) {
 		s, broker := p.open(t, outbox.Options{}), newSink(t)
 		msgs := append(oddMessages(), transports.Message{
@@ -74,6 +75,7 @@ func TestEveryFieldSurvives(t *testing.T) {
 }
 
 func TestOnlyWhatCommitsIsPublished(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		s, broker := p.open(t, outbox.Options{}), newSink(t)
 		s.relay(broker)
@@ -88,6 +90,7 @@ func TestOnlyWhatCommitsIsPublished(t *testing.T) {
 }
 
 func TestARefusalLeavesTheTransactionUsable(t *testing.T) {
+	t.Parallel()
 	each(t, databases, func(t *testing.T, p place) {
 		s, broker := p.open(t, outbox.Options{}), newSink(t)
 		tx := s.begin()

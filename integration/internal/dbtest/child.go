@@ -16,7 +16,7 @@ import (
 
 const (
 	childVariable = "LANEBUS_TEST_CHILD"
-	patience      = 90 * time.Second
+	timeout       = 90 * time.Second
 )
 
 // Child is this test binary, running one test in another process.
@@ -71,7 +71,7 @@ func Hang(line string) {
 // Await reads the child's output up to the given line.
 func (c *Child) Await(t *testing.T, want string) {
 	t.Helper()
-	for timeout := time.After(patience); ; {
+	for expired := time.After(timeout); ; {
 		select {
 		case line, open := <-c.lines:
 			if line == want {
@@ -81,7 +81,7 @@ func (c *Child) Await(t *testing.T, want string) {
 				t.Fatalf("the child ended before it said %q", want)
 			}
 			t.Log("child:", line)
-		case <-timeout:
+		case <-expired:
 			t.Fatalf("the child did not say %q", want)
 		}
 	}
@@ -124,8 +124,8 @@ func Receive[T any](t testing.TB, from <-chan T) T {
 	select {
 	case value := <-from:
 		return value
-	case <-time.After(patience):
-		t.Fatalf("nothing came in %v", patience)
+	case <-time.After(timeout):
+		t.Fatalf("nothing came in %v", timeout)
 		panic("unreachable")
 	}
 }

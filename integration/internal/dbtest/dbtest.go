@@ -52,11 +52,14 @@ type DB struct {
 	Admin *sql.DB
 }
 
-// Each runs test on a new database for each driver.
+// Each runs test on a new database for each driver, in parallel.
 func Each(t *testing.T, drivers []Driver, test func(*testing.T, *DB)) {
 	t.Helper()
 	for _, driver := range drivers {
-		t.Run(string(driver), func(t *testing.T) { test(t, New(t, driver)) })
+		t.Run(string(driver), func(t *testing.T) {
+			t.Parallel()
+			test(t, New(t, driver))
+		})
 	}
 }
 
@@ -64,7 +67,7 @@ func Each(t *testing.T, drivers []Driver, test func(*testing.T, *DB)) {
 func New(t testing.TB, driver Driver) *DB {
 	t.Helper()
 	if driver != SQLite {
-		return Open(t, driver, testenv.Postgres(t))
+		return Open(t, driver, PostgresURL(t))
 	}
 	const settings = "?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)&_pragma=synchronous(NORMAL)&_pragma=foreign_keys(1)"
 	return Open(t, driver, "file:"+filepath.Join(t.TempDir(), "test.db")+settings)

@@ -11,7 +11,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -21,6 +20,8 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/semconv/v1.45.0/messagingconv"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/lanebus/lanebus/internal/safetext"
 )
 
 const scope = "github.com/lanebus/lanebus/telemetry"
@@ -110,7 +111,7 @@ func fail(span trace.Span, kind string, err error) {
 // whole batch of spans over one string that is not UTF-8.
 func text(s string) string {
 	const limit = 1024
-	return strings.ToValidUTF8(s[:min(len(s), limit)], "?")
+	return safetext.ClipTo(s, limit)
 }
 
 // withText appends an attribute unless its value is empty.

@@ -7,11 +7,14 @@ import "strings"
 const MaxBytes = 2048
 
 // Clip returns valid UTF-8 with no NUL, cut to [MaxBytes] with an ellipsis.
-func Clip(text string) string {
+func Clip(text string) string { return ClipTo(text, MaxBytes) }
+
+// ClipTo is [Clip] with another limit, of at least 3 bytes.
+func ClipTo(text string, limit int) string {
 	const ellipsis = "…"
-	cut := len(text) > MaxBytes
+	cut := len(text) > limit
 	if cut {
-		text = text[:MaxBytes-len(ellipsis)]
+		text = text[:limit-len(ellipsis)]
 	}
 	text = strings.ToValidUTF8(strings.ReplaceAll(text, "\x00", "?"), "?")
 	if cut {

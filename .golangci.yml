@@ -87,6 +87,10 @@ linters:
       # Tests and the launcher use seeded randomness and throwaway credentials.
       - path: (_test\.go|^integration/)
         linters: [gosec]
+      # The interfaces of package sqlstore describe these methods, once for all dialects.
+      - path: internal/sqlstore/[a-z]+/
+        text: "exported method .* should have comment"
+        linters: [revive]
 
 formatters:
   enable: [gofmt]

@@ -1,12 +1,12 @@
 // Package idempotency makes a repeated message harmless.
 //
-// [Transactional] commits a mark together with the handler's writes, so they
+// [Transactional] commits a record together with the handler's writes, so they
 // happen exactly once. [Middleware] is for effects outside the database: it
 // claims the message, runs the handler, and records that it succeeded.
 //
-// In both, only a handler that returns nil leaves a mark: a retry after a
+// In both, only a handler that returns nil leaves a record: a retry after a
 // failure runs, and so does a redriven dead letter. A repeat after a success is
-// acknowledged without running. Packages pgxinbox and sqlinbox keep the marks.
+// acknowledged without running. Packages pgxinbox and sqlinbox keep the records.
 package idempotency
 
 import (

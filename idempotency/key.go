@@ -14,7 +14,7 @@ import (
 // whatever bytes the message's own key holds, and never changes between releases.
 type Key string
 
-// A key's first letter is the version of its format. Marks and claims have one
+// A key's first letter is the version of its format. Records and claims have one
 // each, or a transactional handler behind the middleware would take its own
 // claim for a duplicate.
 const (

@@ -24,7 +24,7 @@ const (
 
 // Middleware skips messages that were handled before. It claims the key, runs
 // the handler, and completes the claim on nil or releases it on anything else.
-// A copy whose twin holds the claim is retried without using an attempt.
+// A copy whose duplicate holds the claim is retried without using an attempt.
 //
 // A process that dies between the effect and completing has its effect
 // repeated, so prefer [Transactional] for writes to the database. Apply it once

@@ -45,7 +45,7 @@ type Options struct {
 	// messages that were being tried again. 0 means 1,000.
 	BatchSize int
 
-	// Lease is how long a relay that has died or frozen keeps its share of the
+	// Lease is how long a relay that has died or frozen keeps its assigned
 	// keys. 0 means 10 s.
 	Lease time.Duration
 

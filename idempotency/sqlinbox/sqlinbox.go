@@ -1,4 +1,4 @@
-// Package sqlinbox keeps idempotency marks in PostgreSQL or SQLite, through
+// Package sqlinbox keeps idempotency records in PostgreSQL or SQLite, through
 // database/sql. The program chooses the driver.
 package sqlinbox
 
@@ -17,10 +17,10 @@ import (
 
 // Options configures an [Inbox]. Nil and the zero value mean the defaults.
 type Options struct {
-	// Table holds the marks. Empty means "lanebus_inbox".
+	// Table holds the records. Empty means "lanebus_inbox".
 	Table string
 
-	// Retention is the least time for which a mark is kept. A repeat that comes
+	// Retention is the least time for which a record is kept. A repeat that comes
 	// later may run again. 0 means 7 days.
 	Retention time.Duration
 
@@ -28,12 +28,12 @@ type Options struct {
 	// checks it, and fails with [idempotency.ErrNoSchema].
 	SkipMigration bool
 
-	// Logger hears when old marks cannot be deleted. Nil means [slog.Default].
+	// Logger hears when old records cannot be deleted. Nil means [slog.Default].
 	Logger *slog.Logger
 }
 
 // Inbox is the store of [idempotency.Transactional] and [idempotency.Middleware].
-// It is safe for concurrent use, and has nothing to run or to close: old marks
+// It is safe for concurrent use, and has nothing to run or to close: old records
 // are deleted as new ones are written.
 type Inbox struct{ store *inbox.Store }
 
@@ -88,5 +88,5 @@ func (in *Inbox) Release(ctx context.Context, c idempotency.Claim) error {
 	return in.store.Release(ctx, c)
 }
 
-// Expire deletes every expired mark and returns how many, for a service that has fallen idle.
+// Expire deletes every expired record and returns how many, for a service that has fallen idle.
 func (in *Inbox) Expire(ctx context.Context) (int64, error) { return in.store.Expire(ctx) }

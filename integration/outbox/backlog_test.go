@@ -91,7 +91,7 @@ func drainPastObstacles(t *testing.T, p place, flow *pipeline, n, batchSize int)
 		began := time.Now()
 		select {
 		case <-done:
-		case <-time.After(patience + time.Duration(n)*time.Millisecond):
+		case <-time.After(waitLimit + time.Duration(n)*time.Millisecond):
 			t.Fatal("the rows did not drain")
 		}
 		t.Logf("%.0f rows/s", float64(n)/time.Since(began).Seconds())

@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 	dbtest.Suite{M: m}.Run()
 }
 
-// relayAsChild prints a line for each wave, and confirms none until its input ends.
+// relayAsChild prints a line for each batch, and confirms none until its input ends.
 func relayAsChild(url string) error {
 	db, err := sql.Open(sqlPgx, url)
 	if err != nil {
@@ -48,7 +48,7 @@ func relayAsChild(url string) error {
 	}))
 }
 
-func TestAFrozenRelayLosesItsShareAndSendsNothingStale(t *testing.T) {
+func TestAFrozenRelayLosesItsAssignmentAndSendsNothingStale(t *testing.T) {
 	t.Parallel()
 	p := newPlace(t, nativePgx)
 	s, broker := p.open(t, outbox.Options{}), newSink(t)
@@ -59,8 +59,8 @@ func TestAFrozenRelayLosesItsShareAndSendsNothingStale(t *testing.T) {
 	confirms, output := got(command.StdinPipe())(t), got(command.StdoutPipe())(t)
 	child := got(servers.Spawn(command))(t)
 	defer child.Kill()
-	waves := bufio.NewReader(output)
-	equal(t, "the first wave", got(waves.ReadString('\n'))(t), "old\n")
+	batches := bufio.NewReader(output)
+	equal(t, "the first batch", got(batches.ReadString('\n'))(t), "old\n")
 
 	child.Freeze()
 	stop := s.relay(broker)
@@ -70,9 +70,9 @@ func TestAFrozenRelayLosesItsShareAndSendsNothingStale(t *testing.T) {
 
 	must(t, confirms.Close())
 	child.Thaw()
-	s.awaitLog("lost its share")
+	s.awaitLog("lost its assignment")
 	s.commit(note("new", "A", 1))
-	equal(t, "the wave after the thaw", got(waves.ReadString('\n'))(t), "new\n")
+	equal(t, "the batch after the thaw", got(batches.ReadString('\n'))(t), "new\n")
 }
 
 // endRelayInMidBatch starts a relay, and ends its sessions between a confirm and

@@ -52,7 +52,7 @@ func (m *meter) confirmed() string {
 	return strings.Join(m.bad, " ")
 }
 
-// parkAmongSoundRows relays a refused row, one behind it, and 30 waves of sound rows of their topic.
+// parkAmongSoundRows relays a refused row, one behind it, and 30 batches of sound rows of their topic.
 func parkAmongSoundRows(t *testing.T, s *service, to bus.Publisher, bad transports.Message, sound transports.TopicConfig, words string) *meter {
 	t.Helper()
 	msgs := []transports.Message{bad}

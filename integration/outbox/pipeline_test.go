@@ -159,7 +159,7 @@ func TestExactlyTheRowsWithNoSubscriptionWait(t *testing.T) {
 		s.awaitPending(0)
 		testenv.Eventually(t, "the other topic", lonely.Pending)
 		heard.Verify(t, checker.Rules{Clean: true})
-		// A wave that meets a subscription as it is being bound may be stored in part.
+		// A batch that meets a subscription as it is being bound may be stored in part.
 		lonely.Verify(t, checker.Rules{})
 	})
 }

@@ -166,8 +166,8 @@ func TestACleanStopRepeatsNothing(t *testing.T) {
 		s, broker := p.open(t, outbox.Options{BatchSize: 50, Lease: time.Hour}), newSink(t)
 		s.commit(notes("t", 10, 30)...)
 		for range 5 {
-			// The stop comes between the broker's storing a wave and its confirm.
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			// The stop comes between the broker's storing a batch and its confirm.
+			ctx, cancel := context.WithTimeout(t.Context(), waitLimit)
 			must(t, s.Relay(ctx, bus.PublisherFunc(func(ctx context.Context, msgs ...transports.Message) error {
 				err := broker.Publish(ctx, msgs...)
 				cancel()

@@ -38,7 +38,7 @@ const (
 	sqlite    = "sqlite"
 )
 
-const patience = 2 * time.Minute
+const waitLimit = 2 * time.Minute
 
 // place is a database, and how to reach it.
 type place struct{ driver, url string }
@@ -210,12 +210,12 @@ func (s *service) awaitPending(n int64) outbox.Status {
 	return s.await(fmt.Sprint(n, " pending rows"), func(status outbox.Status) bool { return status.Pending == n })
 }
 
-// awaitSharing waits until n relays have slots.
+// awaitSharing waits until n relays have shards.
 func (s *service) awaitSharing(n int64) {
 	s.t.Helper()
 	testenv.Eventually(s.t, "the relays to share", func() error {
 		if have := s.number("SELECT count(*) FROM lanebus_outbox_relays WHERE slots <> 0"); have != n {
-			return fmt.Errorf("%d relays have slots, want %d", have, n)
+			return fmt.Errorf("%d relays have shards, want %d", have, n)
 		}
 		return nil
 	})
@@ -290,7 +290,7 @@ func receive[T any](t testing.TB, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(waitLimit):
 		t.Fatal("nothing came")
 	}
 	return value

@@ -88,7 +88,7 @@ func (s *sink) await(n int) []transports.Message {
 	for len(s.all()) < n {
 		select {
 		case <-s.changed:
-		case <-time.After(patience):
+		case <-time.After(waitLimit):
 			s.t.Fatalf("%d messages came, want %d", len(s.all()), n)
 		}
 	}

@@ -142,7 +142,7 @@ type core struct {
 	head   func(context.Context) (int64, error)
 	follow func(*worker) follower
 	wake   atomic.Pointer[chan struct{}]
-	slow   atomic.Int32 // batches that have been in hand for over a lease
+	slow   atomic.Int32 // batches that have been running for over a lease
 }
 
 // newFeed reports the caller's faults together with its own.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/internal/database"
-	"github.com/lanebus/lanebus/outbox/internal/waves"
+	"github.com/lanebus/lanebus/outbox/internal/ordered"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -73,7 +73,7 @@ func (p *publisher[E]) publish(ctx context.Context, events []Event[E]) error {
 	if err := p.giveSource(ctx, msgs); err != nil {
 		return err
 	}
-	results := waves.Send(ctx, p.send, msgs, nil)
+	results := ordered.Send(ctx, p.send, msgs, nil)
 	eventOf := func(msg int) int {
 		return slices.IndexFunc(events, func(e Event[E]) bool { return e.Position == origins[msg].position })
 	}

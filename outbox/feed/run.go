@@ -18,8 +18,8 @@ import (
 
 var errSegmentCount = errors.New("only Reset can change the number of segments")
 
-// Run takes this process's share of the feed's segments and follows the source
-// until ctx ends. It then finishes the batches in hand, gives its segments up
+// Run takes this process's part of the feed's segments and follows the source
+// until ctx ends. It then finishes the batches under way, gives its segments up
 // and returns nil. Run it in any number of processes: a segment has one runner
 // at a time, and the others take over when it stops or dies.
 //

@@ -24,7 +24,7 @@ type follower func(context.Context) error
 type worker struct {
 	*core
 	token    string
-	stop     func() // finish the batch in hand
+	stop     func() // finish the batch under way
 	abort    func() // drop it
 	stopping chan struct{}
 	ended    atomic.Bool

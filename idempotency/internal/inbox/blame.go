@@ -18,7 +18,7 @@ const (
 	probeTimeout = 5 * time.Second
 
 	// An attempt counts as crowded out if the pool's waits come to a tenth of it.
-	crowdedShare = 10
+	crowdedFraction = 10
 )
 
 // try is one run of a handler.
@@ -89,7 +89,7 @@ func (s *Store) judge(ctx context.Context, t try, f failure, err error) error {
 
 func (s *Store) crowded(t try) bool {
 	now := s.gate.Usage()
-	return now.Limit > 0 && (now.GaveUp > t.usage.GaveUp || now.Waited-t.usage.Waited > time.Since(t.began)/crowdedShare)
+	return now.Limit > 0 && (now.GaveUp > t.usage.GaveUp || now.Waited-t.usage.Waited > time.Since(t.began)/crowdedFraction)
 }
 
 // cancelled goes by the words, which survive a handler's %v.

@@ -10,20 +10,20 @@ import (
 	"github.com/lanebus/lanebus/internal/sqlstore"
 )
 
-// Whoever writes a mark now and then deletes a batch of old ones. That needs no
-// goroutine, and deletes four times as fast as marks arrive at any load.
+// Whoever writes a record now and then deletes a batch of old ones. That needs no
+// goroutine, and deletes four times as fast as records arrive at any load.
 const (
-	marksPerSweep = sqlstore.ExpireBatch / 4
-	sweepInterval = 10 * time.Second
-	sweepTimeout  = 5 * time.Second
+	recordsPerSweep = sqlstore.ExpireBatch / 4
+	sweepInterval   = 10 * time.Second
+	sweepTimeout    = 5 * time.Second
 )
 
-// Expire deletes every expired mark, in batches, and returns how many.
+// Expire deletes every expired record, in batches, and returns how many.
 func (s *Store) Expire(ctx context.Context) (int64, error) {
 	for total := int64(0); ; {
 		deleted, err := s.table.Expire(ctx)
 		if err != nil {
-			return total, fmt.Errorf("idempotency: expire marks: %w", err)
+			return total, fmt.Errorf("idempotency: expire records: %w", err)
 		}
 		if total += deleted; deleted < sqlstore.ExpireBatch {
 			return total, nil
@@ -31,11 +31,11 @@ func (s *Store) Expire(ctx context.Context) (int64, error) {
 	}
 }
 
-// sweepIfDue is called after a mark is committed, so its failure is not the message's.
+// sweepIfDue is called after a record is committed, so its failure is not the message's.
 func (s *Store) sweepIfDue(ctx context.Context) {
 	now, due := time.Since(s.started), s.sweepDue.Load()
 	next := int64(now + min(sweepInterval, s.retention))
-	if s.written.Add(1)%marksPerSweep != 0 && (int64(now) < due || !s.sweepDue.CompareAndSwap(due, next)) {
+	if s.written.Add(1)%recordsPerSweep != 0 && (int64(now) < due || !s.sweepDue.CompareAndSwap(due, next)) {
 		return
 	}
 	defer attempt.Pause(ctx)()
@@ -45,8 +45,8 @@ func (s *Store) sweepIfDue(ctx context.Context) {
 	switch failing := err != nil; {
 	case ctx.Err() != nil || s.sweepFailing.Swap(failing) == failing:
 	case failing:
-		s.log.Warn("idempotency: old marks cannot be deleted", "error", err)
+		s.log.Warn("idempotency: old records cannot be deleted", "error", err)
 	default:
-		s.log.Info("idempotency: old marks are being deleted again")
+		s.log.Info("idempotency: old records are being deleted again")
 	}
 }

@@ -1,4 +1,4 @@
-// Package inbox keeps marks and claims in a SQL table, for pgxinbox and sqlinbox.
+// Package inbox keeps records and claims in a SQL table, for pgxinbox and sqlinbox.
 package inbox
 
 import (
@@ -27,7 +27,7 @@ type Options struct {
 	Logger        *slog.Logger
 }
 
-// Store is one table of marks.
+// Store is one table of records.
 type Store struct {
 	db        sqlstore.DB
 	table     sqlstore.Inbox

@@ -19,14 +19,14 @@ const startTimeout = 15 * time.Second
 
 // Once implements [idempotency.TxStore].
 func (s *Store) Once(ctx context.Context, key idempotency.Key, work func(database.Tx) error) error {
-	marked, err := s.once(ctx, key, work)
-	if marked {
+	recorded, err := s.once(ctx, key, work)
+	if recorded {
 		s.sweepIfDue(ctx)
 	}
 	return err
 }
 
-func (s *Store) once(ctx context.Context, key idempotency.Key, work func(database.Tx) error) (marked bool, err error) {
+func (s *Store) once(ctx context.Context, key idempotency.Key, work func(database.Tx) error) (recorded bool, err error) {
 	// The attempt's timeout is for the handler, not for the queue before it.
 	resume := attempt.Pause(ctx)
 	defer resume()
@@ -56,7 +56,7 @@ func (s *Store) once(ctx context.Context, key idempotency.Key, work func(databas
 	}
 	defer tx.Rollback(ctx)
 
-	if fresh, err := s.mark(ctx, tx, key); err != nil || !fresh {
+	if fresh, err := s.record(ctx, tx, key); err != nil || !fresh {
 		return false, err
 	}
 	resume()
@@ -86,8 +86,8 @@ func (s *Store) begin(ctx context.Context, abort func()) (database.Tx, error) {
 	return tx, err
 }
 
-// mark waits for a duplicate's transaction to end, as the primary key makes it.
-func (s *Store) mark(ctx context.Context, tx database.Tx, key idempotency.Key) (fresh bool, err error) {
+// record waits for a duplicate's transaction to end, as the primary key makes it.
+func (s *Store) record(ctx context.Context, tx database.Tx, key idempotency.Key) (fresh bool, err error) {
 	if key == "" {
 		return true, nil
 	}
@@ -100,7 +100,7 @@ func (s *Store) mark(ctx context.Context, tx database.Tx, key idempotency.Key) (
 	case bounded.Err() != nil:
 		return false, unavailable("another copy of the message is being handled, or the database is silent", err)
 	default:
-		return false, unavailable("write the mark", err)
+		return false, unavailable("write the record", err)
 	}
 }
 

@@ -1,9 +1,9 @@
-// Package waves publishes many keys at once and each key in order.
+// Package ordered publishes many keys at once and each key in order.
 //
 // A publish can fail in part, and a broker goes on storing a key's later
-// messages after it has failed an earlier one. So a wave holds one message of
-// each key at most, and the next wave starts when it is confirmed.
-package waves
+// messages after it has failed an earlier one. So a batch holds one message of
+// each key at most, and the next batch starts when it is confirmed.
+package ordered
 
 // Queue holds items in lanes. The zero value is empty.
 type Queue[L comparable, T any] struct {
@@ -23,12 +23,12 @@ func (q *Queue[L, T]) Push(lane L, item T) {
 	q.lanes[lane] = append(items, item)
 }
 
-// Next removes and returns a wave: the first items of up to limit lanes.
+// Next removes and returns a batch: the first items of up to limit lanes.
 func (q *Queue[L, T]) Next(limit int) []T {
-	wave := make([]T, min(limit, len(q.turns)))
-	for i, lane := range q.turns[:len(wave)] {
+	batch := make([]T, min(limit, len(q.turns)))
+	for i, lane := range q.turns[:len(batch)] {
 		items := q.lanes[lane]
-		wave[i] = items[0]
+		batch[i] = items[0]
 		if len(items) == 1 {
 			delete(q.lanes, lane)
 			continue
@@ -37,8 +37,8 @@ func (q *Queue[L, T]) Next(limit int) []T {
 		q.lanes[lane] = items[1:]
 		q.turns = append(q.turns, lane)
 	}
-	q.turns = q.turns[len(wave):]
-	return wave
+	q.turns = q.turns[len(batch):]
+	return batch
 }
 
 // Heads yields the items that Next would return, and removes none.

@@ -1,4 +1,4 @@
-package waves
+package ordered
 
 import (
 	"context"
@@ -16,8 +16,8 @@ type lane struct {
 	alone      int
 }
 
-// Send publishes msgs in waves and returns the result of each. After a failure
-// its key's later messages are not sent. Nor is any wave once stop, which may be
+// Send publishes msgs in batches and returns the result of each. After a failure
+// its key's later messages are not sent. Nor is any batch once stop, which may be
 // nil, returns true.
 func Send(ctx context.Context, publish func(context.Context, ...transports.Message) error, msgs []transports.Message, stop func() bool) []transports.Result {
 	laneOf := func(i int) lane {
@@ -33,17 +33,17 @@ func Send(ctx context.Context, publish func(context.Context, ...transports.Messa
 	results := transports.Fail(len(msgs), transports.Refused, ErrBehind).Results
 	failed := map[lane]bool{}
 	for !queue.Empty() && (stop == nil || !stop()) {
-		var wave []transports.Message
+		var batch []transports.Message
 		var places []int
 		for _, i := range queue.Next(transports.MaxBatch) {
 			if !failed[laneOf(i)] {
-				wave, places = append(wave, msgs[i]), append(places, i)
+				batch, places = append(batch, msgs[i]), append(places, i)
 			}
 		}
-		if len(wave) == 0 {
+		if len(batch) == 0 {
 			continue
 		}
-		for n, result := range transports.Results(len(wave), publish(ctx, wave...)) {
+		for n, result := range transports.Results(len(batch), publish(ctx, batch...)) {
 			results[places[n]] = result
 			if result.Err != nil {
 				failed[laneOf(places[n])] = true

@@ -1,4 +1,4 @@
-package waves_test
+package ordered_test
 
 import (
 	"context"
@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/lanebus/lanebus/outbox/internal/waves"
+	"github.com/lanebus/lanebus/outbox/internal/ordered"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -17,9 +17,9 @@ func TestSendEndsAKeyAtItsFailureAndAllKeysAtAStop(t *testing.T) {
 	}
 	var sent []string
 	lost := errors.New("lost")
-	results := waves.Send(t.Context(), func(_ context.Context, wave ...transports.Message) error {
-		failure, ids := transports.Fail(len(wave), transports.Stored, nil), ""
-		for i, m := range wave {
+	results := ordered.Send(t.Context(), func(_ context.Context, batch ...transports.Message) error {
+		failure, ids := transports.Fail(len(batch), transports.Stored, nil), ""
+		for i, m := range batch {
 			if ids += m.ID + " "; m.ID == "A2" {
 				failure.Results[i] = transports.Result{Fate: transports.Unknown, Err: lost}
 			}
@@ -29,10 +29,10 @@ func TestSendEndsAKeyAtItsFailureAndAllKeysAtAStop(t *testing.T) {
 	}, msgs, func() bool { return len(sent) == 3 })
 
 	if want := []string{"A1 B1 1 2 ", "A2 B2 ", "B3 "}; !slices.Equal(sent, want) {
-		t.Errorf("the waves were %q, want %q", sent, want)
+		t.Errorf("the batches were %q, want %q", sent, want)
 	}
 	for i, result := range results {
-		if want := map[string]error{"A2": lost, "A3": waves.ErrBehind, "B4": waves.ErrBehind}[msgs[i].ID]; !errors.Is(result.Err, want) {
+		if want := map[string]error{"A2": lost, "A3": ordered.ErrBehind, "B4": ordered.ErrBehind}[msgs[i].ID]; !errors.Is(result.Err, want) {
 			t.Errorf("%s ended with %v, want %v", msgs[i].ID, result.Err, want)
 		}
 	}

@@ -7,7 +7,7 @@ const (
 	// crash repeats: one batch is being deleted while the next is published.
 	exposedBatches = 2
 
-	flightBytes = handBytes / 2
+	unconfirmedBytes = bufferBytes / 2
 )
 
 type load struct{ rows, bytes int }
@@ -19,16 +19,16 @@ func (l *load) add(rows []*sqlstore.Row, sign int) {
 	}
 }
 
-// waveSize returns how many rows t may send now, or 0 if a delete must come first.
+// sendable returns how many rows t may send now, or 0 if a delete must come first.
 //
-// A wave that the broker never answers keeps its rows, so each takes only half
+// A batch that the broker never answers keeps its rows, so each takes only half
 // of what the others have left, and a topic can always send one row.
-func (h *hand) waveSize(t *topic) int {
-	free, undeleted := exposedBatches*h.BatchSize-h.flight.rows, len(h.answers)
-	if undeleted > 0 && (undeleted >= free || undeleted > h.BatchSize) {
+func (b *buffer) sendable(t *topic) int {
+	free, undeleted := exposedBatches*b.BatchSize-b.unconfirmed.rows, len(b.answers)
+	if undeleted > 0 && (undeleted >= free || undeleted > b.BatchSize) {
 		return 0
 	}
-	rows, bytes := min(free/2, free-undeleted), (flightBytes-h.flight.bytes)/2
+	rows, bytes := min(free/2, free-undeleted), (unconfirmedBytes-b.unconfirmed.bytes)/2
 	if t.bytes > bytes {
 		fit := 0
 		for row := range t.queue.Heads {

@@ -15,16 +15,16 @@ import (
 
 const testBatch = 100
 
-// bench is a hand with no database. Its broker confirms at once, or never.
+// bench is a buffer with no database. Its broker confirms at once, or never.
 type bench struct {
-	*hand
+	*buffer
 	lastID int64
 	sent   atomic.Int64
 }
 
 func newBench(silent bool) *bench {
 	b := new(bench)
-	b.hand = newHand(Config{BatchSize: testBatch, Logger: slog.New(slog.DiscardHandler), Publish: func(ctx context.Context, msgs ...transports.Message) error {
+	b.buffer = newBuffer(Config{BatchSize: testBatch, Logger: slog.New(slog.DiscardHandler), Publish: func(ctx context.Context, msgs ...transports.Message) error {
 		if b.sent.Add(int64(len(msgs))); silent {
 			<-ctx.Done()
 		}
@@ -34,7 +34,7 @@ func newBench(silent bool) *bench {
 	return b
 }
 
-// offer takes rows in hand, and lets the senders do all that they can.
+// offer buffers rows, and lets the senders do all that they can.
 func (b *bench) offer(ctx context.Context, topic string, n, keys, size int) {
 	rows := make([]*sqlstore.Row, n)
 	for i := range rows {
@@ -46,7 +46,7 @@ func (b *bench) offer(ctx context.Context, topic string, n, keys, size int) {
 	synctest.Wait()
 }
 
-func TestSendingRunsOneWaveAheadOfTheDeletes(t *testing.T) {
+func TestSendingRunsOneBatchAheadOfTheDeletes(t *testing.T) {
 	for _, c := range []struct{ topics, keys, want int }{
 		{1, testBatch, 2 * testBatch}, {1, 10, testBatch + 10}, {4, testBatch, 2 * testBatch},
 	} {

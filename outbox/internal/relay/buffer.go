@@ -9,18 +9,18 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/internal/sqlstore"
-	"github.com/lanebus/lanebus/outbox/internal/waves"
+	"github.com/lanebus/lanebus/outbox/internal/ordered"
 )
 
-// Bounds on the rows in hand. A topic or a key that has its fill is left out of
+// Bounds on the buffered rows. A topic or a key that has its fill is left out of
 // the reads, which then reach the rows behind its backlog.
 const (
-	readBytes  = 8 << 20
-	topicBytes = 2 * readBytes
-	handBytes  = 8 * readBytes
+	readBytes   = 8 << 20
+	topicBytes  = 2 * readBytes
+	bufferBytes = 8 * readBytes
 
 	topicBatches  = 2
-	handBatches   = 8
+	bufferBatches = 8
 	lanesPerBatch = 8 // a key has its fill at this fraction of a batch
 
 	// overdueAfter is how long a publish may take before the rows behind it make way for other topics.
@@ -30,24 +30,24 @@ const (
 	silentAfter = 5 * time.Second
 )
 
-// hand holds the rows between their read and their delete. Senders only move
+// buffer holds the rows between their read and their delete. Senders only move
 // rows from a queue to the answers, or halt their topic. All that lets go of a
 // row happens between reads, in the relay's own goroutine, so a read never
 // brings a row whose forerunner has been dropped meanwhile.
-type hand struct {
+type buffer struct {
 	Config
 	senders   sync.WaitGroup
 	attention chan struct{}
 
-	mu       sync.Mutex
-	rows     map[int64]*sqlstore.Row
-	bytes    int
-	topics   map[string]*topic
-	answers  []*sqlstore.Row // confirmed, or to be parked
-	refusals bool            // among the answers
-	until    time.Time       // no wave starts after it
-	flight   load            // of the waves under way
-	heldBack bool            // a wave waits for the answers to be deleted
+	mu          sync.Mutex
+	rows        map[int64]*sqlstore.Row
+	bytes       int
+	topics      map[string]*topic
+	answers     []*sqlstore.Row // confirmed, or to be parked
+	refusals    bool            // among the answers
+	until       time.Time       // no batch starts after it
+	unconfirmed load            // of the batches under way
+	blocked     bool            // a batch waits for the answers to be deleted
 
 	blame    blame
 	retrying map[int64]scope // the parked rows among rows
@@ -55,14 +55,14 @@ type hand struct {
 
 // topic is the rows of one topic that the broker has not answered for.
 type topic struct {
-	name        string
-	queue       waves.Queue[int64, *sqlstore.Row]
-	rows, bytes int
-	sending     bool
-	waveStart   time.Time // zero between waves
+	name         string
+	queue        ordered.Queue[int64, *sqlstore.Row]
+	rows, bytes  int
+	sending      bool
+	publishStart time.Time // zero between batches
 
 	halted bool
-	failed []*sqlstore.Row // of the wave that halted it
+	failed []*sqlstore.Row // of the batch that halted it
 
 	// After a failure that is not a row's own, the topic pauses, and then tries one row.
 	err      error
@@ -71,66 +71,68 @@ type topic struct {
 }
 
 func (t *topic) overdue(now time.Time) bool {
-	return !t.waveStart.IsZero() && now.Sub(t.waveStart) > overdueAfter
+	return !t.publishStart.IsZero() && now.Sub(t.publishStart) > overdueAfter
 }
 
-func newHand(c Config) *hand {
-	return &hand{
+func newBuffer(c Config) *buffer {
+	return &buffer{
 		Config: c, attention: make(chan struct{}, 1), rows: map[int64]*sqlstore.Row{}, topics: map[string]*topic{},
 		blame: newBlame(), retrying: map[int64]scope{},
 	}
 }
 
-func (h *hand) allowUntil(t time.Time) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.until = t
+func (b *buffer) allowUntil(t time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.until = t
 }
 
-func (h *hand) hasWork() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return len(h.rows) > 0
+func (b *buffer) hasWork() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.rows) > 0
 }
 
 // hasTopics reports whether a topic may have rows to read again, as after a failure.
-func (h *hand) hasTopics() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return len(h.topics) > 0
+func (b *buffer) hasTopics() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.topics) > 0
 }
 
 // room reports whether a read fits, and what it must leave out.
-func (h *hand) room() (skipped []scope, ok bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+func (b *buffer) room() (skipped []scope, ok bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	now := time.Now()
-	for name, t := range h.topics {
+	for name, t := range b.topics {
 		switch {
-		case t.halted, t.overdue(now), t.rows >= topicBatches*h.BatchSize, t.bytes >= topicBytes,
+		case t.halted, t.overdue(now), t.rows >= topicBatches*b.BatchSize, t.bytes >= topicBytes,
 			t.err != nil && (t.rows > 0 || now.Before(t.retryAt)):
 			skipped = append(skipped, wholeTopic(name))
 		case t.rows > 0:
-			for _, lane := range t.queue.Deep(1 + h.BatchSize/lanesPerBatch) {
+			for _, lane := range t.queue.Deep(1 + b.BatchSize/lanesPerBatch) {
 				skipped = append(skipped, scope{name, lane})
 			}
 		case !t.sending && (t.err == nil || now.Sub(t.retryAt) > silentAfter):
-			delete(h.topics, name) // done, or its rows are gone or another relay's
+			delete(b.topics, name) // done, or its rows are gone or another relay's
 		}
 	}
 	// An operator may free a key while its parked row is being tried.
-	skipped = slices.AppendSeq(skipped, maps.Values(h.retrying))
+	skipped = slices.AppendSeq(skipped, maps.Values(b.retrying))
 	// A key's later rows must not be read until its parking is stored.
-	return skipped, !h.full() && !h.refusals
+	return skipped, !b.full() && !b.refusals
 }
 
-func (h *hand) full() bool { return len(h.rows) >= handBatches*h.BatchSize || h.bytes >= handBytes }
+func (b *buffer) full() bool {
+	return len(b.rows) >= bufferBatches*b.BatchSize || b.bytes >= bufferBytes
+}
 
-func (h *hand) idsFrom(from int64) []int64 {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+func (b *buffer) idsFrom(from int64) []int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	var ids []int64
-	for id := range h.rows {
+	for id := range b.rows {
 		if id >= from {
 			ids = append(ids, id)
 		}
@@ -138,45 +140,45 @@ func (h *hand) idsFrom(from int64) []int64 {
 	return ids
 }
 
-func (h *hand) busyShards() (slots sqlstore.Shards) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, row := range h.rows {
-		slots |= sqlstore.ShardOf(row.Lane)
+func (b *buffer) busyShards() (shards sqlstore.Shards) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, row := range b.rows {
+		shards |= sqlstore.ShardOf(row.Lane)
 	}
-	return slots
+	return shards
 }
 
 // take queues rows. Of a failing topic it takes one, and returns the first ID of those read.
-func (h *hand) take(rows []*sqlstore.Row) (passed map[string]int64) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+func (b *buffer) take(rows []*sqlstore.Row) (passed map[string]int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	failing := map[*topic][]*sqlstore.Row{}
 	for _, row := range rows {
-		t := h.topics[row.Message.Topic]
+		t := b.topics[row.Message.Topic]
 		if t == nil {
 			t = &topic{name: row.Message.Topic}
-			h.topics[t.name] = t
+			b.topics[t.name] = t
 		}
 		if t.err != nil {
 			failing[t] = append(failing[t], row)
 		} else {
-			h.push(t, row)
+			b.push(t, row)
 		}
 	}
 	passed = map[string]int64{}
 	for t, rows := range failing {
 		// Any key's first row will do. Always the same one could be the only one that fails.
 		lane := rows[rand.N(len(rows))].Lane //nolint:gosec // no secret
-		h.push(t, rows[slices.IndexFunc(rows, func(row *sqlstore.Row) bool { return row.Lane == lane })])
+		b.push(t, rows[slices.IndexFunc(rows, func(row *sqlstore.Row) bool { return row.Lane == lane })])
 		passed[t.name] = rows[0].ID
 	}
 	return passed
 }
 
-func (h *hand) push(t *topic, row *sqlstore.Row) {
-	h.rows[row.ID] = row
-	h.bytes += row.Size
+func (b *buffer) push(t *topic, row *sqlstore.Row) {
+	b.rows[row.ID] = row
+	b.bytes += row.Size
 	t.rows++
 	t.bytes += row.Size
 	t.queue.Push(row.Lane, row)
@@ -187,30 +189,30 @@ func (t *topic) remove(row *sqlstore.Row) {
 	t.bytes -= row.Size
 }
 
-func (h *hand) remove(row *sqlstore.Row) {
-	delete(h.rows, row.ID)
-	delete(h.retrying, row.ID)
-	h.bytes -= row.Size
+func (b *buffer) remove(row *sqlstore.Row) {
+	delete(b.rows, row.ID)
+	delete(b.retrying, row.ID)
+	b.bytes -= row.Size
 }
 
 // drop lets go of unsent rows, and returns their lowest ID.
-func (h *hand) drop(t *topic, rows []*sqlstore.Row) int64 {
+func (b *buffer) drop(t *topic, rows []*sqlstore.Row) int64 {
 	first := int64(sqlstore.End)
 	for _, row := range rows {
 		t.remove(row)
-		h.remove(row)
+		b.remove(row)
 		first = min(first, row.ID)
 	}
 	return first
 }
 
-func (h *hand) dropQueued() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, t := range h.topics {
-		h.drop(t, t.queue.Clear())
+func (b *buffer) dropQueued() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, t := range b.topics {
+		b.drop(t, t.queue.Clear())
 	}
-	clear(h.blame.suspects) // their rows may be gone, or another relay's
+	clear(b.blame.suspects) // their rows may be gone, or another relay's
 }
 
 // halt is a topic whose rows from firstID on must be read again.
@@ -220,55 +222,55 @@ type halt struct {
 	err     error
 }
 
-// takeHalted empties the topics whose last wave failed, and lets them go on. A
-// full hand also lets go of the rows that wait behind an overdue wave.
-func (h *hand) takeHalted() (halts []halt) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+// takeHalted empties the topics whose last batch failed, and lets them go on. A
+// full buffer also lets go of the rows that wait behind an overdue batch.
+func (b *buffer) takeHalted() (halts []halt) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	now := time.Now()
-	for _, t := range h.topics {
+	for _, t := range b.topics {
 		switch {
 		case t.halted:
-			halts = append(halts, halt{t.name, h.drop(t, append(t.queue.Clear(), t.failed...)), t.err})
+			halts = append(halts, halt{t.name, b.drop(t, append(t.queue.Clear(), t.failed...)), t.err})
 			t.halted, t.failed = false, nil
-		case h.full() && t.overdue(now) && !t.queue.Empty():
-			halts = append(halts, halt{t.name, h.drop(t, t.queue.Clear()), nil})
+		case b.full() && t.overdue(now) && !t.queue.Empty():
+			halts = append(halts, halt{t.name, b.drop(t, t.queue.Clear()), nil})
 		}
 	}
 	return halts
 }
 
-// answered returns the rows to delete or park. urgent says that reads or waves wait for that.
-func (h *hand) answered() (rows []*sqlstore.Row, urgent bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return slices.Clip(h.answers), h.urgent()
+// answered returns the rows to delete or park. urgent says that reads or batches wait for that.
+func (b *buffer) answered() (rows []*sqlstore.Row, urgent bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clip(b.answers), b.urgent()
 }
 
-func (h *hand) urgent() bool {
-	return h.refusals || h.heldBack || 2*len(h.answers) >= h.BatchSize || len(h.answers) > 0 && h.bytes >= handBytes/2
+func (b *buffer) urgent() bool {
+	return b.refusals || b.blocked || 2*len(b.answers) >= b.BatchSize || len(b.answers) > 0 && b.bytes >= bufferBytes/2
 }
 
 // finished lets go of the first n answers.
-func (h *hand) finished(n int) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, row := range h.answers[:n] {
-		h.remove(row)
+func (b *buffer) finished(n int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, row := range b.answers[:n] {
+		b.remove(row)
 	}
-	h.answers, h.heldBack = slices.Clone(h.answers[n:]), false
-	h.refusals = slices.ContainsFunc(h.answers, func(row *sqlstore.Row) bool { return row.Err != nil })
+	b.answers, b.blocked = slices.Clone(b.answers[n:]), false
+	b.refusals = slices.ContainsFunc(b.answers, func(row *sqlstore.Row) bool { return row.Err != nil })
 }
 
 // troubles says, by topic, why rows wait.
-func (h *hand) troubles() map[string]string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+func (b *buffer) troubles() map[string]string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	troubles := map[string]string{}
-	for name, t := range h.topics {
+	for name, t := range b.topics {
 		if t.err != nil {
 			troubles[name] = errorText(t.err)
-		} else if silence := time.Since(t.waveStart); !t.waveStart.IsZero() && silence > silentAfter {
+		} else if silence := time.Since(t.publishStart); !t.publishStart.IsZero() && silence > silentAfter {
 			troubles[name] = fmt.Sprintf("the broker has not answered for %v", silence.Round(time.Second))
 		}
 	}

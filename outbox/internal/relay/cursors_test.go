@@ -12,16 +12,16 @@ import (
 	"github.com/lanebus/lanebus/internal/sqlstore"
 )
 
-// model is a table with late commits, and a reader that uses floors and a horizon.
+// model is a table with late commits, and a reader that uses cursors and a watermark.
 type model struct {
-	floors  floors
+	cursors cursors
 	visible sqlstore.Watermark
 	now     time.Time
 
 	lastID, lastXID int64
 	open            map[int64]map[int64]scope // uncommitted rows, by XID and ID
 	unread          map[int64]scope
-	inHand          map[int64]scope
+	buffered        map[int64]scope
 }
 
 var (
@@ -62,9 +62,9 @@ func (m *model) observe(t *rapid.T) {
 
 func (m *model) read(t *rapid.T) {
 	skipped := rapid.SliceOfNDistinct(rapid.SampledFrom(scopes), 0, 2, rapid.ID).Draw(t, "skipped")
-	from, next, room := m.floors.start(skipped), int64(sqlstore.End), rapid.IntRange(1, 4).Draw(t, "limit")
+	from, next, room := m.cursors.start(skipped), int64(sqlstore.End), rapid.IntRange(1, 4).Draw(t, "limit")
 	if firstID, ended := m.visible.Review(slices.Collect(maps.Keys(m.open))); ended {
-		m.floors.lower(firstID)
+		m.cursors.lower(firstID)
 		return
 	}
 	for _, id := range slices.Sorted(maps.Keys(m.unread)) {
@@ -74,25 +74,25 @@ func (m *model) read(t *rapid.T) {
 		if id < from {
 			t.Fatalf("a read from %d misses row %d", from, id)
 		}
-		m.inHand[id] = m.unread[id]
+		m.buffered[id] = m.unread[id]
 		delete(m.unread, id)
 		if room--; room == 0 {
 			next = id + 1
 		}
 	}
-	m.floors.advance(skipped, min(next, m.visible.Settled+1))
+	m.cursors.advance(skipped, min(next, m.visible.Settled+1))
 }
 
 func (m *model) fail(t *rapid.T) {
-	id := pick(t, m.inHand)
-	m.unread[id] = m.inHand[id]
-	delete(m.inHand, id)
-	m.floors.rewind(wholeTopic(m.unread[id].topic), id)
+	id := pick(t, m.buffered)
+	m.unread[id] = m.buffered[id]
+	delete(m.buffered, id)
+	m.cursors.rewind(wholeTopic(m.unread[id].topic), id)
 }
 
 func TestNoReadStartsAboveAnUnreadRow(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &model{open: map[int64]map[int64]scope{}, unread: map[int64]scope{}, inHand: map[int64]scope{}}
+		m := &model{open: map[int64]map[int64]scope{}, unread: map[int64]scope{}, buffered: map[int64]scope{}}
 		for range 10 {
 			t.Repeat(map[string]func(*rapid.T){"insert": m.insert, "commit": m.commit, "observe": m.observe, "read": m.read, "fail": m.fail})
 		}
@@ -100,7 +100,7 @@ func TestNoReadStartsAboveAnUnreadRow(t *testing.T) {
 }
 
 func TestReadsPassABacklogThatIsLeftOutAndComeBackToIt(t *testing.T) {
-	var f floors
+	var f cursors
 	waiting := []scope{wholeTopic("a")}
 	f.advance(nil, 10)
 	f.advance(waiting, 1000)

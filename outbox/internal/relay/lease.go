@@ -8,36 +8,36 @@ import (
 	"github.com/lanebus/lanebus/internal/sqlstore"
 )
 
-// handOverEvery is the pace of renewals while slots are changing owners.
+// handOverEvery is the pace of renewals while shards are changing owners.
 const handOverEvery = 100 * time.Millisecond
 
-// renew extends the lease when that is due, and follows the share that the database grants.
+// renew extends the lease when that is due, and follows the assignment that the database grants.
 func (r *relay) renew(ctx context.Context) error {
 	asked := time.Now()
 	if asked.Before(r.renewAt) {
 		return nil
 	}
-	troubles := r.hand.troubles()
+	troubles := r.buffer.troubles()
 	if r.failure != nil {
 		troubles[""] = errorText(r.failure)
 	}
-	granted, err := r.Store.Renew(ctx, r.id, r.hand.busyShards(), troubles)
+	granted, err := r.Store.Renew(ctx, r.id, r.buffer.busyShards(), troubles)
 	if err != nil {
 		return err
 	}
 	if granted.Joined && r.assigned.Shards != 0 {
-		r.Logger.Warn("outbox: the relay was silent for longer than its lease and lost its share, so messages may be repeated", "lease", r.Lease)
+		r.Logger.Warn("outbox: the relay was silent for longer than its lease and lost its assignment, so messages may be repeated", "lease", r.Lease)
 	}
 	active := granted.Active
 	if active != r.active {
-		r.Logger.Debug("outbox: the relay's share changed", "slots", bits.OnesCount64(uint64(active)))
+		r.Logger.Debug("outbox: the relay's assignment changed", "shards", bits.OnesCount64(uint64(active)))
 	}
 	if granted.Joined || granted.Epoch != r.assigned.Epoch || active != r.active {
 		r.forget()
 	}
 	r.assigned, r.active = granted.Assignment, active
 	// Counted from the question, the lease ends here before it does in the database.
-	r.hand.allowUntil(asked.Add(r.Lease))
+	r.buffer.allowUntil(asked.Add(r.Lease))
 
 	every := sqlstore.RenewEvery(r.Lease)
 	if !granted.Balanced {
@@ -49,7 +49,7 @@ func (r *relay) renew(ctx context.Context) error {
 
 // forget drops the rows that are not yet sent, and starts reading from the beginning.
 func (r *relay) forget() {
-	r.hand.dropQueued()
+	r.buffer.dropQueued()
 	r.rescan()
 	r.awaitWriters()
 	r.readAt, r.releaseAt = time.Time{}, time.Time{}

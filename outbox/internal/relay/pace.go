@@ -69,9 +69,9 @@ func (r *relay) rest(ctx context.Context, found int) {
 		wait, wake = min(alertPoll+time.Duration(found)*gatherPerRow, maxGather), nil
 	case now.Before(r.alertUntil):
 		wait = min(wait, alertPoll)
-	case r.hand.hasWork():
+	case r.buffer.hasWork():
 		wait = min(wait, deafPoll)
-	case r.writersOpen, r.hand.hasTopics():
+	case r.writersOpen, r.buffer.hasTopics():
 		wait = min(wait, listeningPoll)
 	}
 	if r.readAt.IsZero() || wait < r.readAt.Sub(now) {
@@ -86,14 +86,14 @@ func (r *relay) rest(ctx context.Context, found int) {
 		if soon := time.Now().Add(minDueEvery); soon.Before(r.releaseAt) {
 			r.releaseAt = soon
 		}
-	case <-r.hand.attention:
+	case <-r.buffer.attention:
 		r.readAt = time.Time{}
 	case <-timer.C:
 	case <-ctx.Done():
 	}
 }
 
-// releaseDue makes the due rows of the relay's own slots pending. Nothing would
+// releaseDue makes the due rows of the relay's own shards pending. Nothing would
 // wake the owner of any other.
 func (r *relay) releaseDue(ctx context.Context) (more bool, err error) {
 	if time.Now().Before(r.releaseAt) {
@@ -104,7 +104,7 @@ func (r *relay) releaseDue(ctx context.Context) (more bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	// An older relay releases every slot's rows, so one that was expected may be pending already.
+	// An older relay releases every shard's rows, so one that was expected may be pending already.
 	if r.dueSoon || wait <= 0 {
 		r.readAt = time.Time{}
 	}

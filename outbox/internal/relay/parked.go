@@ -33,7 +33,7 @@ func (p *retries) expect() {
 
 func (r *relay) retryParked(ctx, work context.Context) error {
 	p := &r.retries
-	if p.at.IsZero() || time.Now().Before(p.at) || r.active == 0 || r.hand.isRetrying() {
+	if p.at.IsZero() || time.Now().Before(p.at) || r.active == 0 || r.buffer.isRetrying() {
 		return nil
 	}
 	rows, more, err := r.Store.ReadRetrying(ctx, r.active, p.fromLane, min(retryRows, r.BatchSize), readBytes)
@@ -51,7 +51,7 @@ func (r *relay) retryParked(ctx, work context.Context) error {
 	if len(rows) > 0 {
 		p.rounds++
 		p.at = time.Now().Add(retryPace.Delay(p.rounds))
-		r.hand.retry(work, rows)
+		r.buffer.retry(work, rows)
 	}
 	return nil
 }
@@ -76,7 +76,7 @@ func (r *relay) noteParking(rows []*sqlstore.Row) {
 			"topic", topicOf(rows[0]), "keys", len(rows), "first_id", rows[0].Message.ID, "error", errorText(rows[0].Err))
 	}
 	for _, rows := range groupBy(freed, topicOf) {
-		r.floors.rewind(wholeTopic(topicOf(rows[0])), 0)
+		r.cursors.rewind(wholeTopic(topicOf(rows[0])), 0)
 		r.retries.at, r.retries.rounds, r.readAt = time.Now(), 0, time.Time{}
 		r.Logger.Info("outbox: parked keys flow again", "topic", topicOf(rows[0]), "keys", len(rows))
 	}
@@ -84,35 +84,35 @@ func (r *relay) noteParking(rows []*sqlstore.Row) {
 
 func topicOf(row *sqlstore.Row) string { return row.Message.Topic }
 
-func (h *hand) isRetrying() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return len(h.retrying) > 0
+func (b *buffer) isRetrying() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.retrying) > 0
 }
 
 // retry publishes parked rows once, and files the answers.
-func (h *hand) retry(ctx context.Context, rows []*sqlstore.Row) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if !time.Now().Before(h.until) {
+func (b *buffer) retry(ctx context.Context, rows []*sqlstore.Row) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !time.Now().Before(b.until) {
 		return
 	}
-	rows = slices.DeleteFunc(rows, func(row *sqlstore.Row) bool { return h.rows[row.ID] != nil })
+	rows = slices.DeleteFunc(rows, func(row *sqlstore.Row) bool { return b.rows[row.ID] != nil })
 	for _, row := range rows {
-		h.rows[row.ID], h.retrying[row.ID] = row, scope{topicOf(row), row.Lane}
-		h.bytes += row.Size
+		b.rows[row.ID], b.retrying[row.ID] = row, scope{topicOf(row), row.Lane}
+		b.bytes += row.Size
 	}
 	for _, ofTopic := range groupBy(rows, topicOf) {
-		h.senders.Go(func() {
-			sent, results := h.publishEach(ctx, groupBy(ofTopic, routeOf))
-			h.mu.Lock()
-			defer h.mu.Unlock()
+		b.senders.Go(func() {
+			sent, results := b.publishEach(ctx, groupBy(ofTopic, routeOf))
+			b.mu.Lock()
+			defer b.mu.Unlock()
 			for i, row := range sent {
 				row.Err = results[i].Err
 				row.Retrying = !errors.Is(row.Err, transports.ErrInvalid)
 			}
-			h.answers = append(h.answers, sent...)
-			Signal(h.attention)
+			b.answers = append(b.answers, sent...)
+			Signal(b.attention)
 		})
 	}
 }

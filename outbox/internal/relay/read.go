@@ -18,19 +18,19 @@ const (
 	// and watches it. Rows above the watermark are published all the same.
 	straggleAfter = time.Second
 
-	// rescanEvery is how soon a row is found that no floor could expect, as after
+	// rescanEvery is how soon a row is found that no cursor could expect, as after
 	// a restore into a running system.
 	rescanEvery = time.Minute
 )
 
 func (r *relay) rescan() {
-	r.floors, r.rescanAt = floors{}, time.Now().Add(rescanEvery)
+	r.cursors, r.rescanAt = cursors{}, time.Now().Add(rescanEvery)
 	r.retries.expect()
 }
 
-// read takes pending rows in hand. more says that it stopped short of the last.
+// read buffers pending rows. more says that it stopped short of the last.
 func (r *relay) read(ctx context.Context) (found int, more bool, err error) {
-	skipped, room := r.hand.room()
+	skipped, room := r.buffer.room()
 	if !room || r.active == 0 {
 		return 0, false, nil
 	}
@@ -38,7 +38,7 @@ func (r *relay) read(ctx context.Context) (found int, more bool, err error) {
 	if err != nil {
 		return 0, false, err
 	}
-	from := r.floors.start(skipped)
+	from := r.cursors.start(skipped)
 	if lastID != sqlstore.Unknown && from > lastID && !r.visible.HasStragglers() {
 		return 0, false, nil
 	}
@@ -53,7 +53,7 @@ func (r *relay) read(ctx context.Context) (found int, more bool, err error) {
 	}
 	if firstID, ended := r.visible.Review(batch.Open); ended {
 		// Its rows lie below this read, and come before those of the same keys in it.
-		r.floors.lower(firstID)
+		r.cursors.lower(firstID)
 		return 0, true, nil
 	}
 	if r.Source != nil {
@@ -61,15 +61,15 @@ func (r *relay) read(ctx context.Context) (found int, more bool, err error) {
 			return 0, false, err
 		}
 	}
-	r.floors.advance(skipped, min(batch.Next, r.visible.Settled+1))
-	for topic, firstID := range r.hand.take(batch.Rows) {
-		r.floors.rewind(wholeTopic(topic), firstID)
+	r.cursors.advance(skipped, min(batch.Next, r.visible.Settled+1))
+	for topic, firstID := range r.buffer.take(batch.Rows) {
+		r.cursors.rewind(wholeTopic(topic), firstID)
 	}
 	r.fitReadLimit(batch.Rows)
 	return len(batch.Rows), batch.Next != sqlstore.End, nil
 }
 
-// observe returns the last ID given out, and moves the horizon.
+// observe returns the last ID given out, and moves the watermark.
 func (r *relay) observe(ctx context.Context) (int64, error) {
 	lastID, err := r.Store.LastID(ctx)
 	if err != nil {
@@ -97,10 +97,10 @@ func (r *relay) observe(ctx context.Context) (int64, error) {
 func (r *relay) scan(from int64, skipped []scope) sqlstore.Scan {
 	scan := sqlstore.Scan{
 		Relay: r.id, Shards: r.active, From: from, To: sqlstore.End,
-		SkipIDs: r.hand.idsFrom(from), MaxRows: r.readLimit, MaxBytes: readBytes,
+		SkipIDs: r.buffer.idsFrom(from), MaxRows: r.readLimit, MaxBytes: readBytes,
 		ListOpen: r.visible.HasStragglers(),
 	}
-	// A floor cannot follow a read past the horizon, so that read must go to the end.
+	// A cursor cannot follow a read past the watermark, so that read must go to the end.
 	if from+readSpan <= r.visible.Settled {
 		scan.To = from + readSpan
 	}

@@ -2,7 +2,7 @@
 //
 // One goroutine does all the work on the database, in turns: it records what the
 // broker answered, renews its lease, releases scheduled rows and reads. Each
-// topic with rows in hand has a goroutine that publishes them in waves, so a
+// topic with buffered rows has a goroutine that publishes them in batches, so a
 // slow topic delays no other, and a publish overlaps the delete of the last.
 package relay
 
@@ -48,13 +48,13 @@ type relay struct {
 	Config
 	id       string
 	listener listener
-	hand     *hand
+	buffer   *buffer
 
 	assigned sqlstore.Assignment
-	active   sqlstore.Shards // the slots being read: those owned, less those being given up
+	active   sqlstore.Shards // the shards being read: those owned, less those being given up
 	renewAt  time.Time
 
-	floors    floors
+	cursors   cursors
 	visible   sqlstore.Watermark
 	observeAt time.Time
 	rescanAt  time.Time
@@ -83,12 +83,12 @@ func Run(ctx context.Context, c Config) error {
 	defer abort()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	r := &relay{Config: c, id: ids.New(time.Now()), hand: newHand(c), readLimit: c.BatchSize}
+	r := &relay{Config: c, id: ids.New(time.Now()), buffer: newBuffer(c), readLimit: c.BatchSize}
 
 	var helpers sync.WaitGroup
 	helpers.Go(func() {
 		<-ctx.Done()
-		r.hand.allowUntil(time.Time{})
+		r.buffer.allowUntil(time.Time{})
 		select {
 		case <-work.Done():
 		case <-time.After(min(stopTimeout, c.Lease/2)):
@@ -101,8 +101,8 @@ func Run(ctx context.Context, c Config) error {
 
 	err := r.loop(ctx, work)
 	stop()
-	r.hand.allowUntil(time.Time{})
-	r.hand.senders.Wait()
+	r.buffer.allowUntil(time.Time{})
+	r.buffer.senders.Wait()
 	abort()
 	r.leave(context.WithoutCancel(ctx))
 	helpers.Wait()
@@ -128,7 +128,7 @@ func (r *relay) loop(ctx, work context.Context) error {
 			continue
 		}
 		failures = 0
-		r.hand.startSenders(work)
+		r.buffer.startSenders(work)
 		if !more {
 			r.rest(ctx, found)
 		}
@@ -147,7 +147,7 @@ func (r *relay) turn(work context.Context) (found int, more bool, err error) {
 	if err := r.finish(ctx, false); err != nil {
 		return 0, false, err
 	}
-	r.hand.startSenders(work) // those that waited for the delete publish during the read
+	r.buffer.startSenders(work) // those that waited for the delete publish during the read
 	moreDue, err := r.releaseDue(ctx)
 	if err != nil {
 		return 0, false, err
@@ -172,10 +172,10 @@ func (r *relay) noteFailure(err error) {
 	r.failure = err
 }
 
-// settleHalted deals with the topics whose last wave failed or is overdue.
+// settleHalted deals with the topics whose last batch failed or is overdue.
 func (r *relay) settleHalted() error {
-	for _, h := range r.hand.takeHalted() {
-		r.floors.rewind(wholeTopic(h.topic), h.firstID)
+	for _, h := range r.buffer.takeHalted() {
+		r.cursors.rewind(wholeTopic(h.topic), h.firstID)
 		if errors.Is(h.err, transports.ErrClosed) {
 			return h.err
 		}
@@ -188,7 +188,7 @@ const finishEvery = 20 * time.Millisecond
 
 // finish deletes the confirmed rows and parks the refused ones.
 func (r *relay) finish(ctx context.Context, force bool) error {
-	rows, urgent := r.hand.answered()
+	rows, urgent := r.buffer.answered()
 	if len(rows) == 0 || !force && !urgent && time.Now().Before(r.finishAt) {
 		return nil
 	}
@@ -196,12 +196,12 @@ func (r *relay) finish(ctx context.Context, force bool) error {
 		return err
 	}
 	r.finishAt = time.Now().Add(finishEvery)
-	r.hand.finished(len(rows))
+	r.buffer.finished(len(rows))
 	r.noteParking(rows)
 	return nil
 }
 
-// leave records the last answers and frees the slots.
+// leave records the last answers and frees the shards.
 func (r *relay) leave(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()
@@ -210,7 +210,7 @@ func (r *relay) leave(ctx context.Context) {
 		if err == nil {
 			err = r.Store.Leave(ctx, r.id)
 		}
-		rows, _ := r.hand.answered()
+		rows, _ := r.buffer.answered()
 		if err == nil {
 			return
 		}

@@ -13,98 +13,98 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-// publishTimeout ends a wave that the broker never answers, so that it is tried again.
+// publishTimeout ends a batch that the broker never answers, so that it is tried again.
 const publishTimeout = 30 * time.Second
 
 // startSenders gives a goroutine to each topic that has rows and none.
-func (h *hand) startSenders(ctx context.Context) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, t := range h.topics {
+func (b *buffer) startSenders(ctx context.Context) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, t := range b.topics {
 		if t.sending || t.queue.Empty() {
 			continue
 		}
 		t.sending = true
-		h.senders.Go(func() {
-			for wave := h.nextWave(t); len(wave) > 0; wave = h.nextWave(t) {
-				sent, results := h.publishEach(ctx, h.split(wave))
-				h.record(t, sent, results)
+		b.senders.Go(func() {
+			for batch := b.nextBatch(t); len(batch) > 0; batch = b.nextBatch(t) {
+				sent, results := b.publishEach(ctx, b.split(batch))
+				b.record(t, sent, results)
 			}
 		})
 	}
 }
 
-// nextWave returns no rows when the sender must end.
-func (h *hand) nextWave(t *topic) []*sqlstore.Row {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+// nextBatch returns no rows when the sender must end.
+func (b *buffer) nextBatch(t *topic) []*sqlstore.Row {
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	now := time.Now()
-	if t.halted || t.queue.Empty() || !now.Before(h.until) {
+	if t.halted || t.queue.Empty() || !now.Before(b.until) {
 		t.sending = false
-		if t.queue.Empty() && len(h.answers) > h.BatchSize/lanesPerBatch {
-			Signal(h.attention) // a backlog is probably waiting
+		if t.queue.Empty() && len(b.answers) > b.BatchSize/lanesPerBatch {
+			Signal(b.attention) // a backlog is probably waiting
 		}
 		return nil
 	}
-	wave := t.queue.Next(h.waveSize(t))
-	if len(wave) == 0 {
-		t.sending, h.heldBack = false, true
-		Signal(h.attention)
+	batch := t.queue.Next(b.sendable(t))
+	if len(batch) == 0 {
+		t.sending, b.blocked = false, true
+		Signal(b.attention)
 		return nil
 	}
-	t.waveStart = now
-	h.flight.add(wave, 1)
-	return wave
+	t.publishStart = now
+	b.unconfirmed.add(batch, 1)
+	return batch
 }
 
-func (h *hand) split(wave []*sqlstore.Row) [][]*sqlstore.Row {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.blame.split(wave)
+func (b *buffer) split(batch []*sqlstore.Row) [][]*sqlstore.Row {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.blame.split(batch)
 }
 
 // publishEach publishes the groups in turn, and returns their rows with the result of each.
-func (h *hand) publishEach(ctx context.Context, groups [][]*sqlstore.Row) (rows []*sqlstore.Row, results []transports.Result) {
+func (b *buffer) publishEach(ctx context.Context, groups [][]*sqlstore.Row) (rows []*sqlstore.Row, results []transports.Result) {
 	ctx, cancel := context.WithTimeout(createonly.With(ctx), publishTimeout)
 	defer cancel()
 	for _, group := range groups {
-		rows, results = append(rows, group...), append(results, h.publish(ctx, group)...)
+		rows, results = append(rows, group...), append(results, b.publish(ctx, group)...)
 	}
 	return rows, results
 }
 
-func (h *hand) publish(ctx context.Context, wave []*sqlstore.Row) []transports.Result {
-	msgs := make([]transports.Message, len(wave))
-	for i, row := range wave {
+func (b *buffer) publish(ctx context.Context, batch []*sqlstore.Row) []transports.Result {
+	msgs := make([]transports.Message, len(batch))
+	for i, row := range batch {
 		if row.Err != nil {
-			return transports.RefuseBatch(len(wave), i, row.Err).Results
+			return transports.RefuseBatch(len(batch), i, row.Err).Results
 		}
 		msgs[i] = row.Message
 	}
-	return transports.Results(len(msgs), h.Publish(ctx, msgs...))
+	return transports.Results(len(msgs), b.Publish(ctx, msgs...))
 }
 
 // record files the broker's answers. Any failure halts the topic until its rows
-// are read again, and only that of a whole wave makes it pause.
-func (h *hand) record(t *topic, wave []*sqlstore.Row, results []transports.Result) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	t.waveStart = time.Time{}
-	h.flight.add(wave, -1)
+// are read again, and only that of a whole batch makes it pause.
+func (b *buffer) record(t *topic, batch []*sqlstore.Row, results []transports.Result) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	t.publishStart = time.Time{}
+	b.unconfirmed.add(batch, -1)
 	stored := slices.ContainsFunc(results, func(r transports.Result) bool { return r.Fate == transports.Stored })
 	if stored {
-		h.blame.successes[t.name]++
+		b.blame.successes[t.name]++
 	}
 	// An invalid message can get its whole batch refused, which is no fault of the rest.
 	spoilt := slices.ContainsFunc(results, func(r transports.Result) bool { return errors.Is(r.Err, transports.ErrInvalid) })
 	var cause error
 	refusals := false
-	for i, row := range wave {
+	for i, row := range batch {
 		switch result := results[i]; {
 		case result.Fate == transports.Stored:
 		case errors.Is(result.Err, transports.ErrInvalid):
 			row.Err, refusals = result.Err, true
-		case !spoilt && h.blame.failed(row, result.Err, stored):
+		case !spoilt && b.blame.failed(row, result.Err, stored):
 			row.Err, row.Retrying, refusals = result.Err, true, true
 		default:
 			t.failed = append(t.failed, row)
@@ -114,24 +114,24 @@ func (h *hand) record(t *topic, wave []*sqlstore.Row, results []transports.Resul
 			continue
 		}
 		t.remove(row)
-		delete(h.blame.suspects, row.ID)
-		h.answers = append(h.answers, row)
+		delete(b.blame.suspects, row.ID)
+		b.answers = append(b.answers, row)
 	}
 	t.halted = refusals || cause != nil
-	h.refusals = h.refusals || refusals
-	if t.halted || t.err != nil || h.urgent() {
-		Signal(h.attention)
+	b.refusals = b.refusals || refusals
+	if t.halted || t.err != nil || b.urgent() {
+		Signal(b.attention)
 	}
 	switch {
 	case refusals: // the other failures may be its doing, so they cost no pause
 	case cause != nil && !stored:
 		if t.err == nil {
-			h.Logger.Warn("outbox: a topic's messages wait, and the relay keeps trying", "topic", t.name, "error", errorText(cause))
+			b.Logger.Warn("outbox: a topic's messages wait, and the relay keeps trying", "topic", t.name, "error", errorText(cause))
 		}
 		t.failures++
 		t.err, t.retryAt = cause, time.Now().Add(backoff.Reconnect.Delay(t.failures))
 	case t.err != nil:
-		h.Logger.Info("outbox: a topic's messages flow again", "topic", t.name)
+		b.Logger.Info("outbox: a topic's messages flow again", "topic", t.name)
 		t.err, t.failures = nil, 0
 	}
 }

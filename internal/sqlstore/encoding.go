@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/lanebus/lanebus/internal/safetext"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -59,6 +60,9 @@ func ParseHeaders(encoded []byte) (map[string]string, error) {
 	}
 	return headers, nil
 }
+
+// ErrorText is err as an outbox stores it.
+func ErrorText(err error) string { return safetext.ClipTo(err.Error(), 1024) }
 
 // Size is about how many bytes m takes in a row and in memory.
 func Size(m *transports.Message) int {

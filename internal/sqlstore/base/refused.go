@@ -5,7 +5,6 @@ import (
 	"context"
 
 	"github.com/lanebus/lanebus/internal/database"
-	"github.com/lanebus/lanebus/internal/safetext"
 	"github.com/lanebus/lanebus/internal/sqlstore"
 )
 
@@ -46,9 +45,9 @@ func (o *Outbox) recordParking(ctx context.Context, q database.Querier, rows []*
 // parkingError is never empty.
 func parkingError(row *sqlstore.Row) string {
 	if row.Retrying {
-		return RetryingPrefix + safetext.Clip(row.Err.Error())
+		return RetryingPrefix + sqlstore.ErrorText(row.Err)
 	}
-	return cmp.Or(safetext.Clip(row.Err.Error()), "refused")
+	return cmp.Or(sqlstore.ErrorText(row.Err), "refused")
 }
 
 func (o *Outbox) ReadRetrying(ctx context.Context, shards sqlstore.Shards, fromLane int64, maxRows, maxBytes int) (rows []*sqlstore.Row, more bool, err error) {

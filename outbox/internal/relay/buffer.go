@@ -269,7 +269,7 @@ func (b *buffer) troubles() map[string]string {
 	troubles := map[string]string{}
 	for name, t := range b.topics {
 		if t.err != nil {
-			troubles[name] = errorText(t.err)
+			troubles[name] = sqlstore.ErrorText(t.err)
 		} else if silence := time.Since(t.publishStart); !t.publishStart.IsZero() && silence > silentAfter {
 			troubles[name] = fmt.Sprintf("the broker has not answered for %v", silence.Round(time.Second))
 		}

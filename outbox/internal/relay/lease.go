@@ -19,7 +19,7 @@ func (r *relay) renew(ctx context.Context) error {
 	}
 	troubles := r.buffer.troubles()
 	if r.failure != nil {
-		troubles[""] = errorText(r.failure)
+		troubles[""] = sqlstore.ErrorText(r.failure)
 	}
 	granted, err := r.Store.Renew(ctx, r.id, r.buffer.busyShards(), troubles)
 	if err != nil {

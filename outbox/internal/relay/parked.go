@@ -63,7 +63,7 @@ func (r *relay) noteParking(rows []*sqlstore.Row) {
 		switch {
 		case row.Err != nil && !row.Retrying:
 			r.Logger.Error("outbox: a message is refused for good, and its key is parked",
-				"topic", row.Message.Topic, "id", row.Message.ID, "error", errorText(row.Err))
+				"topic", row.Message.Topic, "id", row.Message.ID, "error", sqlstore.ErrorText(row.Err))
 		case row.Err != nil && !row.Parked:
 			parked = append(parked, row)
 		case row.Err == nil && row.Parked:
@@ -73,7 +73,7 @@ func (r *relay) noteParking(rows []*sqlstore.Row) {
 	for _, rows := range groupBy(parked, topicOf) {
 		r.retries.expect()
 		r.Logger.Warn("outbox: messages are refused, and their keys are parked while the relay keeps trying",
-			"topic", topicOf(rows[0]), "keys", len(rows), "first_id", rows[0].Message.ID, "error", errorText(rows[0].Err))
+			"topic", topicOf(rows[0]), "keys", len(rows), "first_id", rows[0].Message.ID, "error", sqlstore.ErrorText(rows[0].Err))
 	}
 	for _, rows := range groupBy(freed, topicOf) {
 		r.cursors.rewind(wholeTopic(topicOf(rows[0])), 0)

@@ -15,7 +15,6 @@ import (
 
 	"github.com/lanebus/lanebus/internal/backoff"
 	"github.com/lanebus/lanebus/internal/ids"
-	"github.com/lanebus/lanebus/internal/safetext"
 	"github.com/lanebus/lanebus/internal/sqlstore"
 	"github.com/lanebus/lanebus/transports"
 )
@@ -158,8 +157,6 @@ func (r *relay) turn(work context.Context) (found int, more bool, err error) {
 	found, more, err = r.readIfDue(ctx)
 	return found, more || moreDue, err
 }
-
-func errorText(err error) string { return safetext.Clip(err.Error()) }
 
 func (r *relay) noteFailure(err error) {
 	switch {

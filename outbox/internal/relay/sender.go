@@ -126,7 +126,7 @@ func (b *buffer) record(t *topic, batch []*sqlstore.Row, results []transports.Re
 	case refusals: // the other failures may be its doing, so they cost no pause
 	case cause != nil && !stored:
 		if t.err == nil {
-			b.Logger.Warn("outbox: a topic's messages wait, and the relay keeps trying", "topic", t.name, "error", errorText(cause))
+			b.Logger.Warn("outbox: a topic's messages wait, and the relay keeps trying", "topic", t.name, "error", sqlstore.ErrorText(cause))
 		}
 		t.failures++
 		t.err, t.retryAt = cause, time.Now().Add(backoff.Reconnect.Delay(t.failures))

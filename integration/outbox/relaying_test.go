@@ -160,9 +160,8 @@ func TestLargeBodiesAreHeldInBoundedAmounts(t *testing.T) {
 }
 
 func TestACleanStopRepeatsNothing(t *testing.T) {
-	t.Parallel()
+	checker.Baseline(t) // it looks at the whole process, so no other test may run
 	each(t, databases, func(t *testing.T, p place) {
-		checker.Baseline(t)
 		s, broker := p.open(t, outbox.Options{BatchSize: 50, Lease: time.Hour}), newSink(t)
 		s.commit(notes("t", 10, 30)...)
 		for range 5 {

@@ -3,7 +3,6 @@ package rabbitmq
 import (
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -97,7 +96,12 @@ func (b *buffer) remove(n int) {
 		size += len(b.deliveries[i].Body)
 	}
 	b.budget.used.Add(-int64(size))
-	b.deliveries = slices.Delete(b.deliveries, 0, n)
+	// Moving the rest up would cost as much as the prefetch, for each few that the window takes.
+	if clear(b.deliveries[:n]); n == len(b.deliveries) {
+		b.deliveries = b.deliveries[:0]
+	} else {
+		b.deliveries = b.deliveries[n:]
+	}
 }
 
 func (b *buffer) discard() {

@@ -78,15 +78,18 @@ func jsonValue(field any) any {
 	return text
 }
 
-func shortProperties(p *amqp.Publishing) [9]string {
-	return [...]string{p.ContentType, p.ContentEncoding, p.CorrelationId, p.ReplyTo, p.Expiration, p.MessageId, p.Type, p.UserId, p.AppId}
+// propertyNames are AMQP's names for the shortProperties. They are stored with parked messages.
+var propertyNames = [...]string{"content-type", "content-encoding", "correlation-id", "reply-to", "expiration", "message-id", "type", "user-id", "app-id"}
+
+func shortProperties(p *amqp.Publishing) [len(propertyNames)]*string {
+	return [...]*string{&p.ContentType, &p.ContentEncoding, &p.CorrelationId, &p.ReplyTo, &p.Expiration, &p.MessageId, &p.Type, &p.UserId, &p.AppId}
 }
 
 // headerBytes is at least the size of a publishing's properties on the wire.
 func headerBytes(p *amqp.Publishing) int {
 	size := fieldBytes(p.Headers)
 	for _, property := range shortProperties(p) {
-		size += len(property)
+		size += len(*property)
 	}
 	return size
 }

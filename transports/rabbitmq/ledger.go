@@ -65,6 +65,6 @@ func (l *ledger) review(p *transports.Progress) {
 	if passed := l.received - oldest.offset - held; passed >= max(l.next, pinnedLogBytes) {
 		l.reported, l.next = oldest, 2*passed
 		l.log.Warn("rabbitmq: one unfinished message may keep the queue from shrinking its log, which fills the broker's disk: "+
-			"mend its cause, or limit its attempts so that it is dead-lettered", "key", oldest.key, "id", oldest.id, "passed_mib", passed>>20)
+			"mend its cause, or set the subscription's Parking, which moves a failing key to the database", "key", oldest.key, "id", oldest.id, "passed_mib", passed>>20)
 	}
 }

@@ -89,8 +89,8 @@ func blameMarshaler(err *error) {
 // breaks the connection for every publisher.
 func checkPublishing(p *amqp.Publishing) error {
 	for _, property := range shortProperties(p) {
-		if len(property) > maxShortString {
-			return fmt.Errorf("a property is %d bytes, the limit is %d", len(property), maxShortString)
+		if len(*property) > maxShortString {
+			return fmt.Errorf("a property is %d bytes, the limit is %d", len(*property), maxShortString)
 		}
 	}
 	for _, name := range routingHeaders {

@@ -59,9 +59,9 @@ func hasProperties(d *amqp.Delivery) bool {
 // Properties implements [transports.Original].
 func (o *original) Properties() map[string]string {
 	p := &o.sent
-	properties := map[string]string{
-		"content-type": p.ContentType, "content-encoding": p.ContentEncoding, "correlation-id": p.CorrelationId, "reply-to": p.ReplyTo,
-		"expiration": p.Expiration, "message-id": p.MessageId, "type": p.Type, "user-id": p.UserId, "app-id": p.AppId,
+	properties := map[string]string{}
+	for i, value := range shortProperties(p) {
+		properties[propertyNames[i]] = *value
 	}
 	if p.Priority > 0 {
 		properties["priority"] = strconv.Itoa(int(p.Priority))

@@ -58,6 +58,7 @@ var (
 	_ transports.Rewinder         = (*Transport)(nil)
 	_ transports.Tailer           = (*Transport)(nil)
 	_ transports.DeadLetterWalker = (*Transport)(nil)
+	_ transports.OriginalKeeper   = (*Transport)(nil)
 )
 
 // Open connects to the first host of url that answers. It fails if none does,
@@ -106,6 +107,14 @@ func (t *Transport) Ping(ctx context.Context) error {
 		})
 	}
 	return failed(err)
+}
+
+// MarshalOriginal implements [transports.OriginalKeeper].
+func (*Transport) MarshalOriginal(m *transports.Message) []byte { return marshalOriginal(m) }
+
+// UnmarshalOriginal implements [transports.OriginalKeeper].
+func (*Transport) UnmarshalOriginal(m *transports.Message, data []byte) transports.Original {
+	return unmarshalOriginal(m, data)
 }
 
 // Close implements [transports.Transport].

@@ -91,7 +91,7 @@ func (e *encoder) encode(m *transports.Message) amqp.Publishing {
 }
 
 func (w wireFormat) decode(topic string, d *amqp.Delivery) transports.Delivery {
-	out := transports.Delivery{Position: int64(d.DeliveryTag), RoutingKey: d.RoutingKey}
+	out := transports.Delivery{Position: int64(d.DeliveryTag), RoutingKey: d.RoutingKey, Redelivered: d.Redelivered}
 	source := d
 	if w.marshaler != nil {
 		var plain amqp.Delivery

@@ -51,7 +51,7 @@ SLOW_NAMES = $(shell grep -ho '^func Test[A-Za-z0-9_]*' /dev/null $(SLOW_FILES) 
 
 chaos:
 	go run ./integration/chaos $(call option,broker,$(BROKER)) $(call option,seed,$(SEED)) \
-		$(call option,messages,$(MESSAGES)) $(call option,faults,$(FAULTS))
+		$(call option,messages,$(MESSAGES)) $(call option,faults,$(FAULTS)) $(if $(filter no,$(PARKING)),-parking=false)
 ifneq ($(SLOW_TESTS),no)
 	$(LAUNCH) run go test -count=1 -tags=chaos -p=1 -timeout=60m -run='^($(SLOW_NAMES))$$' $(sort $(dir $(SLOW_FILES)))
 endif

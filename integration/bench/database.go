@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -18,11 +19,21 @@ type database struct {
 }
 
 func openDatabase(ctx context.Context, r *round, c client) (*database, error) {
+	pool, err := openSchema(ctx, r, writers)
+	if err != nil {
+		return nil, err
+	}
+	box, err := r.outbox(ctx, r, pool, c)
+	return &database{outbox: box, pool: pool}, err
+}
+
+// openSchema takes 0 connections for pgx's default.
+func openSchema(ctx context.Context, r *round, connections int32) (*pgxpool.Pool, error) {
 	config, err := pgxpool.ParseConfig(r.urls[postgresVariable])
 	if err != nil {
 		return nil, errors.New(postgresVariable + " is not a PostgreSQL URL")
 	}
-	config.MaxConns, config.ConnConfig.RuntimeParams["search_path"] = writers, r.topic
+	config.MaxConns, config.ConnConfig.RuntimeParams["search_path"] = cmp.Or(connections, config.MaxConns), r.topic
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, err
@@ -32,11 +43,8 @@ func openDatabase(ctx context.Context, r *round, c client) (*database, error) {
 		_, err := pool.Exec(ctx, "DROP SCHEMA IF EXISTS "+r.topic+" CASCADE")
 		return err
 	})
-	if _, err := pool.Exec(ctx, "CREATE SCHEMA "+r.topic); err != nil {
-		return nil, err
-	}
-	box, err := r.outbox(ctx, r, pool, c)
-	return &database{outbox: box, pool: pool}, err
+	_, err = pool.Exec(ctx, "CREATE SCHEMA "+r.topic)
+	return pool, err
 }
 
 // commit calls beforeCommit, if there is one, as the transaction's last step.

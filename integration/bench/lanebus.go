@@ -5,6 +5,8 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"strings"
+	"time"
 
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/handler"
@@ -22,17 +24,38 @@ type lanebusClient struct {
 
 func openLanebus(ctx context.Context, r *round) (client, error) {
 	warnings := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	opts := &bus.SubscribeOptions{ListenerCount: r.listeners}
+	if r.hotFails {
+		opts.Retry.MaxAttempts, warnings = bus.Forever, slog.New(slog.DiscardHandler)
+	}
 	// In memory it deletes what is handled, as GoChannel does.
-	b, err := bus.Open(ctx, cmp.Or(r.brokerURL(), "memory://?mode=queue"), &bus.Options{Logger: warnings})
+	address := cmp.Or(r.brokerURL(), "memory://?mode=queue")
+	if r.parameters != "" {
+		server, given, _ := strings.Cut(address, "?")
+		address = server + "?" + strings.TrimPrefix(given+"&"+r.parameters, "&")
+	}
+	if r.parking {
+		var err error
+		if opts.Parking, err = openParking(ctx, r); err != nil {
+			return nil, err
+		}
+	}
+	b, err := bus.Open(ctx, address, &bus.Options{Logger: warnings})
 	if err != nil {
 		return nil, err
 	}
 	r.closeAtEnd(b)
 	c := &lanebusClient{bus: b, topic: bus.Topic[[]byte]{Name: r.topic, Key: keyOf, Partitions: partitions}}
 	return c, c.topic.Subscribe(ctx, b, subscription, func(_ context.Context, m handler.Message[[]byte]) error {
+		if r.parkedKeys > 0 && strings.HasPrefix(m.Key, parkedPrefix) {
+			time.Sleep(slowHandler)
+			return errAlwaysFails
+		}
 		return c.handle(m.Data)
-	}, &bus.SubscribeOptions{ListenerCount: r.listeners})
+	}, opts)
 }
+
+func (c *lanebusClient) moved() int64 { return c.bus.Stats()[0].Parking.Moved }
 
 func (c *lanebusClient) publish(ctx context.Context, bodies [][]byte) error {
 	return c.topic.Publish(ctx, c.bus, bodies...)

@@ -22,6 +22,8 @@ const (
 	nanos  metric = "ns/msg"
 	allocs metric = "allocs/msg"
 	heap   metric = "heap MiB"
+	others metric = "others ms"
+	busy   metric = "of its limit"
 )
 
 // sample is what one round measured.

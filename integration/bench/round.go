@@ -121,7 +121,7 @@ func (s *settings) runHeat(ctx context.Context, h heat, progress io.Writer) (hea
 // size returns how many messages fill a round at the given rate. The cap keeps
 // the whole run in its time, as a fast consumer's backlog is slow to build.
 func (s *settings) size(h heat, e entry, perSecond float64) int {
-	n := cmp.Or(s.messages, int(min(perSecond, 2*e.expect)*s.round.Seconds()*cmp.Or(h.stretch, 1)))
+	n := cmp.Or(s.messages, e.messages, int(min(perSecond, 2*e.expect)*s.round.Seconds()*cmp.Or(h.stretch, 1)))
 	return min(max(n, minMessages)*max(e.times, 1), maxMessages)
 }
 
@@ -137,6 +137,9 @@ func (s *settings) runRound(ctx context.Context, h heat, e entry, n, number int)
 	r := &round{
 		entry: e, ledger: newLedger(n+h.lead, cmp.Or(e.keyCount, defaultKeys)), broker: h.broker, batched: h.batched, urls: s.urls,
 		topic: "bench_" + strings.ToLower(rand.Text()[:12]), abort: abort,
+	}
+	if e.load != nil {
+		r.keysByIndex = e.load(r.total)
 	}
 	if s.profileDir != "" && number > 0 {
 		r.profile = filepath.Join(s.profileDir, fmt.Sprintf("%s.%s.%s.%d.pprof", h.scenario, h.broker.name, e.name, number))

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -34,6 +35,14 @@ type entry struct {
 	pollOnly  bool // Lanebus's outbox sends no NOTIFY
 	times     int  // multiplies the size of a round
 	keyCount  int
+	messages  int // fixes the size of a round
+
+	parameters string // for Lanebus's URL
+	parking    bool   // Lanebus parks in PostgreSQL
+	parkedKeys int    // that are there at the start
+	load       load
+	hotFails   bool // until the other keys are done
+	toTheEnd   bool // the handler keeps its time after the other keys are done
 }
 
 // broker is where a heat's messages travel.
@@ -54,7 +63,7 @@ func (h heat) needs() (variables []string) {
 	if h.broker.variable != "" {
 		variables = append(variables, h.broker.variable)
 	}
-	if h.entries[0].outbox != nil {
+	if slices.ContainsFunc(h.entries, func(e entry) bool { return e.outbox != nil || e.parking }) {
 		variables = append(variables, postgresVariable)
 	}
 	return variables
@@ -89,7 +98,8 @@ func field(b broker, ours, theirs, bare float64) []entry {
 // allHeats lists the scenarios in the order in which they run.
 func allHeats() (heats []heat) {
 	for _, scenario := range []func(broker) heat{
-		publishBatches, publishSingly, consumeEmpty, consumeInOrder, drainOutbox, commitLatency, publishLatency, scaleBacklog, scaleOutbox,
+		publishBatches, publishSingly, consumeEmpty, consumeInOrder, skewedKeys, hotKeyItself,
+		drainOutbox, commitLatency, publishLatency, scaleBacklog, scaleOutbox, scaleParked,
 	} {
 		for _, b := range []broker{rabbitMQ, kafka} {
 			h := scenario(b)
@@ -145,13 +155,14 @@ func consumeInOrder(b broker) heat {
 	const failing = "lanebus-failing"
 	h := heat{
 		scenario: "ordered", title: "In key order, 5 ms handler, 256 listeners; failing: 1% fail once and retry after 20 ms",
-		measure: measureBacklog(slowHandler), ordered: true, shows: []metric{rate},
+		measure: parksNothing(measureBacklog(slowHandler)), ordered: true, shows: []metric{rate},
 		entries: []entry{
 			{name: lanebus, open: openLanebus, expect: 30e3, listeners: slowListeners},
 			{name: failing, open: openLanebus, expect: 30e3, listeners: slowListeners, failing: true},
+			{name: parked, open: openLanebus, expect: 30e3, listeners: slowListeners, parking: true},
 			{name: watermill, open: on(b, openWatermillAMQP(1), openWatermillKafka), expect: on(b, 180.0, 1400)},
 		},
-		targets: []target{faster(lanebus, on(b, 180.0, 31), watermill), faster(lanebus, 22, sharded), faster(failing, 0.9, lanebus)},
+		targets: []target{faster(lanebus, on(b, 180.0, 31), watermill), faster(lanebus, 22, sharded), faster(failing, 0.9, lanebus), faster(parked, 0.95, lanebus)},
 	}
 	if b.name == rabbitMQ.name {
 		h.entries = append(h.entries, entry{name: sharded, open: openWatermillAMQP(partitions), expect: 1400})

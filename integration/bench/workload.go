@@ -42,6 +42,7 @@ func keyOf(body []byte) string { return keyNames[keyIndex(body)] }
 // for each, so that it adds little to the heap being measured.
 type ledger struct {
 	total, keys int
+	keysByIndex []uint16 // nil takes the keys in turn
 	seen        []atomic.Uint32
 	latest      []atomic.Int64 // by key: one past the highest index that arrived
 
@@ -58,6 +59,15 @@ func newLedger(total, keys int) *ledger {
 	return &ledger{total: total, keys: keys, seen: make([]atomic.Uint32, total/32+1), latest: make([]atomic.Int64, keys)}
 }
 
+func (l *ledger) keyAt(index int) int {
+	if l.keysByIndex != nil {
+		return int(l.keysByIndex[index])
+	}
+	return index % l.keys
+}
+
+func (l *ledger) has(index int) bool { return l.seen[index/32].Load()&(1<<(index%32)) != 0 }
+
 // bodies returns the messages from (inclusive) to (exclusive).
 func (l *ledger) bodies(from, to int) [][]byte {
 	slab := make([]byte, (to-from)*bodyBytes)
@@ -67,7 +77,7 @@ func (l *ledger) bodies(from, to int) [][]byte {
 		body := slab[i*bodyBytes : (i+1)*bodyBytes : (i+1)*bodyBytes]
 		copy(body, noise[index*bodyBytes%len(noise):])
 		binary.BigEndian.PutUint32(body, uint32(index))
-		binary.BigEndian.PutUint32(body[4:], uint32(index%l.keys))
+		binary.BigEndian.PutUint32(body[4:], uint32(l.keyAt(index)))
 		batch[i] = body
 	}
 	return batch
@@ -85,7 +95,7 @@ func (l *ledger) inBatches(ctx context.Context, from int, send func(context.Cont
 
 // record is the empty handler.
 func (l *ledger) record(body []byte) error {
-	if len(body) != bodyBytes || indexOf(body) >= l.total || keyIndex(body) != indexOf(body)%l.keys {
+	if len(body) != bodyBytes || indexOf(body) >= l.total || keyIndex(body) != l.keyAt(indexOf(body)) {
 		l.damaged.Add(1)
 		return nil
 	}

@@ -16,9 +16,10 @@ import (
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/idempotency"
-	"github.com/lanebus/lanebus/idempotency/pgxinbox"
 	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/outbox/pgxoutbox"
+	"github.com/lanebus/lanebus/store"
+	"github.com/lanebus/lanebus/store/pgxstore"
 	_ "github.com/lanebus/lanebus/transports/kafka"
 	_ "github.com/lanebus/lanebus/transports/rabbitmq"
 )
@@ -31,6 +32,9 @@ const (
 
 	relayRole    = "relay"
 	consumerRole = "consumer"
+	parkingRole  = "parking consumer"
+
+	subscription = "ledger"
 )
 
 // These are shorter than the longest freeze, so that some freezes end in a take-over.
@@ -65,7 +69,7 @@ func runChild(ctx context.Context, role string) error {
 	if role == relayRole {
 		return relay(ctx, pool, b)
 	}
-	return consume(ctx, pool, b, records)
+	return consume(ctx, pool, b, records, role == parkingRole)
 }
 
 func relay(ctx context.Context, pool *pgxpool.Pool, b *bus.Bus) error {
@@ -78,21 +82,30 @@ func relay(ctx context.Context, pool *pgxpool.Pool, b *bus.Bus) error {
 	return box.Relay(ctx, b)
 }
 
-func consume(ctx context.Context, pool *pgxpool.Pool, b *bus.Bus, records *os.File) error {
-	inbox, ok := insist(ctx, func() (*pgxinbox.Inbox, error) { return pgxinbox.New(ctx, pool, nil) })
+func consume(ctx context.Context, pool *pgxpool.Pool, b *bus.Bus, records *os.File, parks bool) error {
+	db, ok := insist(ctx, func() (*store.Store[pgx.Tx], error) { return pgxstore.New(ctx, pool, nil) })
 	if !ok {
 		return nil
 	}
-	applyOnce := idempotency.Transactional(inbox, apply, nil)
+	applyOnce := idempotency.Transactional(db, apply, nil)
 	recorder, member := checker.ToFile(records), filepath.Base(records.Name())
 	handle := func(ctx context.Context, m handler.Message[checker.Message]) error {
 		finish := recorder.Handling(member, m.Data)
-		err := applyOnce(ctx, m)
+		var err error
+		if parks {
+			err = misbehave(ctx, m.Key)
+		}
+		if err == nil {
+			err = applyOnce(ctx, m)
+		}
 		finish(err)
 		return err
 	}
 	options := &bus.SubscribeOptions{Retry: bus.Retry{MaxAttempts: bus.Forever, MaxDelay: time.Second}}
-	if _, ok := insist(ctx, func() (struct{}, error) { return struct{}{}, payments.Subscribe(ctx, b, "ledger", handle, options) }); !ok {
+	if parks {
+		options = &bus.SubscribeOptions{Parking: db, Window: parkingWindow}
+	}
+	if _, ok := insist(ctx, func() (struct{}, error) { return struct{}{}, payments.Subscribe(ctx, b, subscription, handle, options) }); !ok {
 		return nil
 	}
 	return b.Run(ctx)

@@ -3,7 +3,8 @@
 // Writers commit to PostgreSQL through the outbox. Two relay processes and three
 // consumer processes with the transactional inbox carry the messages over a
 // three-node cluster, while a seeded schedule kills, freezes and restarts all of
-// these and breaks their links. It exits 1 if a message is lost, applied twice or
+// these and breaks their links. Some keys are hot and some fail, and are parked.
+// It exits 1 if a message is lost, applied twice or
 // out of order. The seed fixes the faults, not the timing of what they hit.
 package main
 
@@ -23,6 +24,7 @@ type settings struct {
 	seed             uint64
 	messages, faults int
 	nodes            int
+	parking          bool // with hot and failing keys
 	// script, if set, replaces the seeded schedule.
 	script func(*stage) []fault
 }
@@ -48,6 +50,7 @@ func runAll(ctx context.Context) error {
 	flag.Uint64Var(&s.seed, "seed", rand.Uint64N(1e9), "fixes the schedule of faults")
 	flag.IntVar(&s.messages, "messages", 200_000, "messages to commit, per broker")
 	flag.IntVar(&s.faults, "faults", 50, "faults to inject, per broker")
+	flag.BoolVar(&s.parking, "parking", true, "make some keys hot and some failing, and park them")
 	flag.Parse()
 	brokers := []string{"rabbitmq", "kafka"}
 	switch {

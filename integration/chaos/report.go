@@ -86,12 +86,14 @@ func (t *trial) judge(ctx context.Context) error {
 	}
 	fmt.Fprintf(table, "committed\t%d\napplied\t%d\n", report.Sent, report.Applied)
 	fmt.Fprintf(table, "raw redeliveries\t%d\nretries\t%d\n", report.Redeliveries-report.Retries, report.Retries)
+	busy, failing, unproven := t.countParked()
+	fmt.Fprintf(table, "keys parked as busy\t%d\nkeys parked as failing\t%d\n", busy, failing)
 	fmt.Fprintf(table, "longest pause\t%v\n", report.LongestPause.Round(100*time.Millisecond))
 	for _, fault := range []checker.Fault{checker.Lost, checker.AppliedTwice, checker.OutOfOrder, checker.Overlap, checker.Phantom} {
 		fmt.Fprintf(table, "%s\t%d\n", fault, report.Count(fault))
 	}
 	fmt.Fprintln(table)
-	return errors.Join(table.Flush(), report.Err())
+	return errors.Join(table.Flush(), report.Err(), unproven)
 }
 
 func (t *trial) loadDatabase(ctx context.Context) error {

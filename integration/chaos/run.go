@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lanebus/lanebus/integration/internal/checker"
+	"github.com/lanebus/lanebus/internal/parking"
 	"github.com/lanebus/lanebus/outbox/pgxoutbox"
 )
 
@@ -28,6 +29,7 @@ type trial struct {
 	plan    []fault
 	writers []*writer
 	box     *pgxoutbox.Outbox
+	lot     parking.Lot // nil without parking
 
 	written  atomic.Int64
 	applied  atomic.Int64 // roughly: rolled-back effects count too
@@ -86,9 +88,14 @@ func (t *trial) prepare(ctx context.Context, pool *pgxpool.Pool) (err error) {
 	if t.box, err = pgxoutbox.New(ctx, pool, nil); err != nil {
 		return err
 	}
+	if t.parking {
+		if t.lot, err = openLot(ctx, pool); err != nil {
+			return err
+		}
+	}
 	for id := range writerCount {
 		t.writers = append(t.writers, &writer{
-			id: id, pool: pool, box: t.box, checker: t.checker, written: &t.written,
+			id: id, pool: pool, box: t.box, checker: t.checker, written: &t.written, skewed: t.parking,
 			random: rand.New(rand.NewPCG(t.seed, uint64(1+id))), inDoubt: map[int][]checker.Message{},
 		})
 	}
@@ -216,7 +223,7 @@ func (t *trial) drain(ctx context.Context) error {
 		return err
 	}
 	return until(ctx, func() bool {
-		return t.applied.Load() >= t.written.Load() && t.loadRecords() == nil && t.checker.Pending() == nil
+		return t.parkingIsEmpty(ctx) && t.applied.Load() >= t.written.Load() && t.loadRecords() == nil && t.checker.Pending() == nil
 	})
 }
 

@@ -64,6 +64,11 @@ func (st *stage) build(ctx context.Context, s settings) (err error) {
 		return err
 	}
 	st.consumers, err = st.newWorkers(consumerRole, consumerCount, busURL)
+	for _, w := range st.consumers {
+		if s.parking {
+			w.role = parkingRole
+		}
+	}
 	return err
 }
 

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
 	"time"
@@ -31,6 +30,7 @@ type writer struct {
 	pool    *pgxpool.Pool
 	box     *pgxoutbox.Outbox
 	random  *rand.Rand
+	skewed  bool
 	checker *checker.Checker
 	written *atomic.Int64 // by all writers
 
@@ -44,7 +44,11 @@ func (w *writer) write(ctx context.Context, quota int, pace func(left int) time.
 	for quota > 0 {
 		batch := make([]checker.Message, min(1+w.random.IntN(largestBatch), quota))
 		for i := range batch {
-			batch[i] = w.next(w.random.IntN(keysPerWriter))
+			key := w.random.IntN(keysPerWriter)
+			if w.skewed {
+				key = skewedKey(w.random)
+			}
+			batch[i] = w.next(key)
 		}
 		began, pause := time.Now(), 100*time.Millisecond
 		switch err := w.transact(ctx, batch, w.random.IntN(20) > 0); {
@@ -81,7 +85,7 @@ func (w *writer) flush(ctx context.Context) error {
 // next never repeats a number, so a rolled-back message can be told from its successor.
 func (w *writer) next(key int) checker.Message {
 	w.lastSeq[key]++
-	return checker.Message{Key: fmt.Sprintf("account-%d", w.id*keysPerWriter+key), Seq: w.lastSeq[key]}
+	return checker.Message{Key: accountName(w.id*keysPerWriter + key), Seq: w.lastSeq[key]}
 }
 
 func (w *writer) transact(ctx context.Context, batch []checker.Message, commit bool) error {

@@ -141,6 +141,7 @@ func (s *settings) runRound(ctx context.Context, h heat, e entry, n, number int)
 	if e.load != nil {
 		r.keysByIndex = e.load(r.total)
 	}
+	r.parkedKeys = min(r.parkedKeys, n) // fewer in a warm-up or a small trial
 	if s.profileDir != "" && number > 0 {
 		r.profile = filepath.Join(s.profileDir, fmt.Sprintf("%s.%s.%s.%d.pprof", h.scenario, h.broker.name, e.name, number))
 	}

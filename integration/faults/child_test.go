@@ -21,6 +21,7 @@ import (
 	"github.com/lanebus/lanebus/idempotency/pgxinbox"
 	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/integration/internal/servers"
+	"github.com/lanebus/lanebus/store/pgxstore"
 )
 
 const childVariable = "LANEBUS_FAULTS_CHILD"
@@ -33,6 +34,10 @@ type part struct {
 
 	// Database, if set, takes each message's effect.
 	Database string
+
+	// Parking, if set, is the database that it parks in. Fatal ends the process.
+	Parking string
+	Fatal   message
 }
 
 func playChild(encoded string) {
@@ -51,6 +56,9 @@ func playChild(encoded string) {
 
 	var held atomic.Bool
 	var h handler.Func[message] = func(ctx context.Context, m handler.Message[message]) error {
+		if m.Data == p.Fatal {
+			os.Exit(1)
+		}
 		if m.Data != p.Hold || held.Swap(true) {
 			return nil
 		}
@@ -65,7 +73,14 @@ func playChild(encoded string) {
 		h, err = withEffect(ctx, pool, h)
 		check(err)
 	}
-	check(topicNamed(p.Topic, 0).Subscribe(ctx, b, "sub", recorded(checker.ToFile(record), p.Member, h), nil))
+	var opts bus.SubscribeOptions
+	if p.Parking != "" {
+		pool, err := pgxpool.New(ctx, p.Parking)
+		check(err)
+		opts.Parking, err = pgxstore.New(ctx, pool, nil)
+		check(err)
+	}
+	check(topicNamed(p.Topic, 0).Subscribe(ctx, b, "sub", recorded(checker.ToFile(record), p.Member, h), &opts))
 	check(b.Run(ctx))
 }
 

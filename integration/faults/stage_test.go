@@ -46,6 +46,10 @@ type stage struct {
 
 // onEachBroker also checks that the test leaves no goroutine or socket behind.
 func onEachBroker(t *testing.T, partitions int, test func(*stage)) {
+	testenv.Isolated(t, func(t *testing.T) { playOnEachBroker(t, partitions, test) })
+}
+
+func playOnEachBroker(t *testing.T, partitions int, test func(*stage)) {
 	testenv.EachBroker(t, func(t *testing.T, broker testenv.Broker) {
 		checker.Baseline(t)
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)

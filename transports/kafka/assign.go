@@ -81,6 +81,25 @@ func readersOf(topic string, members map[string]sarama.ConsumerGroupMemberMetada
 	return all
 }
 
+// lead returns what a leader sends to each member.
+func lead(protocol string, members map[string]sarama.ConsumerGroupMemberMetadata, sizes map[string]int) map[string]map[string][]int32 {
+	eager := protocol != protocolCooperative
+	for id, member := range members {
+		// Under an eager protocol, other members have let go of what they last owned.
+		if _, ours := dataOf(&member); !ours && eager && carriesData(protocol) {
+			member.OwnedPartitions = nil
+			members[id] = member
+		}
+	}
+	plan := assign(members, sizes)
+	for id, topics := range plan {
+		if data, ours := dataOf(new(members[id])); ours && (eager || len(data.Partitions) > 0) {
+			topics[leaderMark] = []int32{}
+		}
+	}
+	return plan
+}
+
 // assign spreads each topic's partitions evenly over the members that subscribe
 // to it, moving as few as it can. A partition that must move goes to nobody this
 // time: its owner drains it, commits, and joins again without it.

@@ -1,7 +1,10 @@
 package kafka
 
 import (
+	"encoding/hex"
+	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strconv"
 	"testing"
@@ -104,4 +107,33 @@ func TestMemberWithRedrivesGetsItsPartitionsButNeverFromAnOwner(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestGoldenJoinAndAssignment(t *testing.T) {
+	sample := golden[struct{ Idle, Redriving, Assignment string }](t, "join-v1.json")
+	const topic, redrives = "orders", "sub.orders.redrive"
+	members := map[string]sarama.ConsumerGroupMemberMetadata{}
+	for text, want := range map[string]memberData{sample.Idle: {Version: 1}, sample.Redriving: {1, topic, redrives, []int32{1, 3}}} {
+		members[text] = sarama.ConsumerGroupMemberMetadata{Topics: []string{topic, redrives}, UserData: []byte(text)}
+		if got, ours := dataOf(new(members[text])); !ours || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s reads as %+v", text, got)
+		}
+		if got := (memberData{Topic: topic, Redrives: redrives, Partitions: want.Partitions}).encode(); string(got) != text {
+			t.Errorf("%s is written as %s", text, got)
+		}
+	}
+
+	data, err := hex.DecodeString(sample.Assignment)
+	if err != nil {
+		t.Fatal(err)
+	}
+	res, got := &sarama.SyncGroupResponse{MemberAssignment: data}, assignment{leader: leaderOlder}
+	if err := got.read(res); err != nil || got.leader != leaderCurrent || fmt.Sprint(got.partitions) != `[partition 1 of "orders" partition 3 of "orders" partition 0 of "sub.orders.redrive"]` {
+		t.Fatalf("the assignment reads as %+v: %v", got, err)
+	}
+	want, _ := res.GetMemberAssignment()
+	plan := lead(protocolCooperative, members, map[string]int{topic: 4, redrives: 1})
+	if !maps.EqualFunc(plan[sample.Redriving], want.Topics, slices.Equal) || len(plan[sample.Idle]) != 1 {
+		t.Errorf("a leader assigns %v", plan)
+	}
 }

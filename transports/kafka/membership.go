@@ -160,17 +160,7 @@ func (m *membership) sync(ctx context.Context, addr string, joined *sarama.JoinG
 		if err != nil {
 			return result, err
 		}
-		for id, member := range members {
-			// Under an eager protocol, other members have let go of what they last owned.
-			if _, ours := dataOf(&member); !ours && result.eager && carriesData(joined.GroupProtocol) {
-				member.OwnedPartitions = nil
-				members[id] = member
-			}
-		}
-		for id, topics := range assign(members, result.sizes) {
-			if data, ours := dataOf(new(members[id])); ours && (result.eager || len(data.Partitions) > 0) {
-				topics[leaderMark] = []int32{}
-			}
+		for id, topics := range lead(joined.GroupProtocol, members, result.sizes) {
 			if err := req.AddGroupAssignmentMember(id, &sarama.ConsumerGroupMemberAssignment{Topics: topics}); err != nil {
 				return result, err
 			}
@@ -184,20 +174,25 @@ func (m *membership) sync(ctx context.Context, addr string, joined *sarama.JoinG
 	if err != nil || len(res.MemberAssignment) == 0 {
 		return result, err
 	}
+	err = result.read(res)
+	return result, err
+}
+
+func (a *assignment) read(res *sarama.SyncGroupResponse) error {
 	given, err := res.GetMemberAssignment()
 	if err != nil {
-		return result, err
+		return err
 	}
 	if _, marked := given.Topics[leaderMark]; marked {
-		result.leader = leaderCurrent
+		a.leader = leaderCurrent
 	}
 	for topic, partitions := range given.Topics {
 		for _, partition := range partitions {
-			result.partitions = append(result.partitions, topicPartition{topic, partition})
+			a.partitions = append(a.partitions, topicPartition{topic, partition})
 		}
 	}
-	slices.SortFunc(result.partitions, topicPartition.compare)
-	return result, nil
+	slices.SortFunc(a.partitions, topicPartition.compare)
+	return nil
 }
 
 // topicSizes counts the partitions of every topic that some member reads.

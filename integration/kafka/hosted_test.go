@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -93,6 +94,36 @@ func TestSettingsOfOurOwnAreDroppedWhereRefused(t *testing.T) {
 			}
 			if text := log.String(); !strings.Contains(text, "segment.ms") || !strings.Contains(text, "max.compaction.lag.ms") || strings.Contains(text, "max.message.bytes") {
 				t.Errorf("the warnings are: %s", text)
+			}
+		})
+	}
+}
+
+func TestDeadLettersGetTheLongestRetentionAllowedAndTheWarningSaysIt(t *testing.T) {
+	t.Parallel()
+	const day = 24 * 60 * 60 * 1000
+	for name, c := range map[string]struct{ most, source, want int }{
+		"a usual cap":       {most: 100, want: 90},
+		"the source's":      {most: 60, source: 60, want: 60},
+		"the default alone": {want: 7},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := shared(t, 1)
+			if c.source > 0 {
+				r.createTopic(r.topic.Name, 1, "retention.ms="+strconv.Itoa(c.source*day))
+			}
+			log := r.behind(refusingTopics(kerr.PolicyViolation, func(topic kmsg.CreateTopicsRequestTopic) bool {
+				return slices.ContainsFunc(topic.Configs, func(setting kmsg.CreateTopicsRequestTopicConfig) bool {
+					millis, _ := strconv.Atoi(*setting.Value)
+					return setting.Name == "segment.ms" || setting.Name == "retention.ms" && (millis < 0 || millis > c.most*day)
+				})
+			}), "")
+			r.declare()
+			if got := r.setting(r.sub.DeadLetters(), "retention.ms"); got != strconv.Itoa(c.want*day) || r.setting(r.sub.DeadLetters(), "max.message.bytes") != "8388608" {
+				t.Errorf("retention.ms is %s, want %d days and the other settings kept", got, c.want)
+			}
+			if want := fmt.Sprintf("expire after %d days", c.want); !strings.Contains(log.String(), want) {
+				t.Errorf("no warning says %q: %s", want, log)
 			}
 		})
 	}

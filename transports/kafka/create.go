@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -24,12 +25,15 @@ const (
 	// eraseWithin bounds how long a busy topic keeps deleted data on disk. By
 	// Kafka's defaults it may never be compacted away.
 	eraseWithin = "86400000"
+
+	dayMillis = 24 * 60 * 60 * 1000
 )
 
 // extra is a topic setting that nobody declared, and that a hosted service may refuse.
 type extra struct {
 	name, value string
-	without     string // what follows if it is left out
+	without     string   // what follows if it is left out
+	fallbacks   []string // to ask for before it is, the best first
 }
 
 // newTopic is a topic to create.
@@ -41,20 +45,26 @@ type newTopic struct {
 }
 
 func (t *Transport) planTopic(ctx context.Context, spec topicSpec) newTopic {
-	const expiry = "the cluster's default retention deletes dead letters and redrives"
 	topic := newTopic{name: spec.name, partitions: cmp.Or(spec.config.Partitions, transports.DefaultPartitions), declared: declaredSettings(spec.config)}
 	if spec.config.Compact && t.cluster.config.Version.IsAtLeast(sarama.V2_3_0_0) {
-		topic.extras = append(topic.extras, extra{"max.compaction.lag.ms", eraseWithin, "a deleted key's records may stay for more than a day"})
+		topic.extras = append(topic.extras, extra{name: "max.compaction.lag.ms", value: eraseWithin, without: "a deleted key's records may stay for more than a day"})
 	}
 	if isSideTopic(spec.name) { // also when someone subscribes to it before its owner has made it
 		topic.partitions = 1
+		var source map[string]string
+		if spec.source != "" { // one that is missing or may not be described has the usual settings
+			source, _ = t.cluster.settings(ctx, spec.source)
+		}
+		recordBytes, _ := strconv.Atoi(source[settingRecordBytes])
+		recordBytes = max(sideRecordBytes, min(recordBytes, 1<<30)+sideRecordMargin)
 		topic.extras = append(topic.extras,
-			extra{"segment.ms", eraseWithin, "erased records may stay on disk for more than a day"},
-			extra{settingRecordBytes, strconv.Itoa(t.sideRecordBytes(ctx, spec.source)), "a message near the size limit may not fit as a dead letter"},
-			extra{settingRetentionBytes, "-1", expiry}, extra{settingRetention, "-1", expiry})
+			extra{name: "segment.ms", value: eraseWithin, without: "erased records may stay on disk for more than a day"},
+			extra{name: settingRecordBytes, value: strconv.Itoa(recordBytes), without: "a message near the size limit may not fit as a dead letter"},
+			extra{name: settingRetentionBytes, value: "-1", without: "the oldest dead letters and redrives expire once the topic passes the cluster's default size"},
+			extra{name: settingRetention, value: "-1", fallbacks: retentions(source[settingRetention])})
 	}
 	if !spec.config.Compact && (spec.source != "" || spec.config.Retention <= 0 && spec.config.RetentionBytes <= 0) {
-		topic.extras = append(topic.extras, extra{settingPolicy, "delete", "the cluster's default decides whether it is compacted"})
+		topic.extras = append(topic.extras, extra{name: settingPolicy, value: "delete", without: "the cluster's default decides whether it is compacted"})
 	}
 	for _, e := range topic.extras {
 		delete(topic.declared, e.name)
@@ -62,14 +72,39 @@ func (t *Transport) planTopic(ctx context.Context, spec topicSpec) newTopic {
 	return topic
 }
 
-func (t *Transport) sideRecordBytes(ctx context.Context, source string) int {
-	if source == "" {
-		return sideRecordBytes
+// retentions returns what to ask for where unlimited retention is refused: the usual
+// caps, and the source topic's, which is known to be allowed and is often the default.
+func retentions(ofSource string) (longestFirst []string) {
+	choices := []int64{3650 * dayMillis, 365 * dayMillis, 90 * dayMillis, 30 * dayMillis, 14 * dayMillis, 7 * dayMillis}
+	if millis, _ := strconv.ParseInt(ofSource, 10, 64); millis > 7*dayMillis { // a shorter one may be below the default
+		choices = append(choices, millis)
 	}
-	// A source that is missing or may not be described has the usual limit.
-	found, _ := t.cluster.settings(ctx, source)
-	limit, _ := strconv.Atoi(found[settingRecordBytes])
-	return max(sideRecordBytes, min(limit, 1<<30)+sideRecordMargin)
+	slices.Sort(choices)
+	for _, millis := range slices.Backward(slices.Compact(choices)) {
+		longestFirst = append(longestFirst, strconv.FormatInt(millis, 10))
+	}
+	return longestFirst
+}
+
+// expiry says how long a new side topic keeps its records, given what it was created with.
+func (t *Transport) expiry(ctx context.Context, topic string, given []extra) string {
+	var value string
+	if i := slices.IndexFunc(given, func(e extra) bool { return e.name == settingRetention }); i >= 0 {
+		value = given[i].value
+	} else {
+		found, _ := retry(ctx, func() (map[string]string, error) { return t.cluster.settings(ctx, topic) })
+		value = found[settingRetention]
+	}
+	switch millis, err := strconv.ParseInt(value, 10, 64); {
+	case err != nil:
+		return "dead letters and redrives expire after the cluster's log.retention.ms, which this client could not read"
+	case millis < 0:
+		return "the cluster's default applies, by which nothing expires"
+	case millis%dayMillis == 0 && millis > dayMillis:
+		return fmt.Sprintf("dead letters and redrives expire after %d days", millis/dayMillis)
+	default:
+		return fmt.Sprintf("dead letters and redrives expire after %v", time.Duration(millis)*time.Millisecond)
+	}
 }
 
 func (t *Transport) create(ctx context.Context, specs []topicSpec) error {
@@ -115,7 +150,7 @@ func (t *Transport) lacksBrokers(ctx context.Context, topic newTopic) bool {
 func (t *Transport) createWithExtras(ctx context.Context, topic newTopic, replicas int) error {
 	extras := topic.extras
 	if replicas >= defaultReplicas {
-		extras = slices.Insert(slices.Clone(extras), min(1, len(extras)), extra{"min.insync.replicas", "2", "the cluster's default decides how many replicas confirm a publish"})
+		extras = slices.Insert(slices.Clone(extras), min(1, len(extras)), extra{name: "min.insync.replicas", value: "2", without: "the cluster's default decides how many replicas confirm a publish"})
 	}
 	var refusal, err error
 	for omit := range 1 << len(extras) { // a bit for each extra
@@ -127,20 +162,31 @@ func (t *Transport) createWithExtras(ctx context.Context, topic newTopic, replic
 				dropped = append(dropped, e)
 			}
 		}
-		switch err = t.cluster.createTopic(ctx, topic.request(replicas, kept)); {
-		case err == nil:
-			t.opts.Logger.Debug("kafka: created a topic", "topic", topic.name, "replicas", replicas)
-			for _, e := range dropped {
-				t.opts.Logger.Warn("kafka: created a topic without a setting that the cluster refuses",
-					"topic", topic.name, "setting", e.name+"="+e.value, "so", e.without, "error", refusal)
+		var choices [][]extra
+		for _, e := range dropped {
+			for _, e.value = range e.fallbacks {
+				choices = append(choices, append(slices.Clip(kept), e))
 			}
-			return nil
-		case errors.Is(err, sarama.ErrTopicAlreadyExists):
-			return nil
-		case !isAny(err, sarama.ErrInvalidConfig, sarama.ErrPolicyViolation, sarama.ErrInvalidRequest):
-			return err
 		}
-		refusal = cmp.Or(refusal, err)
+		for _, given := range append(choices, kept) {
+			switch err = t.cluster.createTopic(ctx, topic.request(replicas, given)); {
+			case err == nil:
+				t.opts.Logger.Debug("kafka: created a topic", "topic", topic.name, "replicas", replicas)
+				for _, e := range dropped {
+					if e.name == settingRetention {
+						e.without = t.expiry(ctx, topic.name, given)
+					}
+					t.opts.Logger.Warn("kafka: created a topic without a setting that the cluster refuses",
+						"topic", topic.name, "setting", e.name+"="+e.value, "so", e.without, "error", refusal)
+				}
+				return nil
+			case errors.Is(err, sarama.ErrTopicAlreadyExists):
+				return nil
+			case !isAny(err, sarama.ErrInvalidConfig, sarama.ErrPolicyViolation, sarama.ErrInvalidRequest):
+				return err
+			}
+			refusal = cmp.Or(refusal, err)
+		}
 	}
 	return err
 }

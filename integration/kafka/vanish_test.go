@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/lanebus/lanebus/integration/internal/proxy"
+	"github.com/lanebus/lanebus/transports"
 )
 
 func TestQuietPartitionIsCommittedOnAssignmentAndAgainLater(t *testing.T) {
@@ -117,4 +118,18 @@ func TestPartitionsAddedToTheRedriveTopicAreRead(t *testing.T) {
 	r.await("the partition", func() bool { return len(r.describe(r.redriveTopic()).Partitions) == 2 })
 	r.must(r.peer.ProduceSync(t.Context(), &kgo.Record{Topic: r.redriveTopic(), Partition: 1, Value: []byte("a")}).FirstErr())
 	m.expect("a")
+}
+
+func TestPurgeRemovesNothingFromADeadLetterTopicThatWasRecreatedUnderIt(t *testing.T) {
+	r := shared(t, 1)
+	r.declare()
+	r.bury("old")
+	err := r.transport.WalkDeadLetters(t.Context(), r.sub, func(transports.Message) (transports.DeadLetterAction, error) {
+		r.deleteTopic(r.sub.DeadLetters())
+		r.awaitTopic(r.sub.DeadLetters(), false)
+		r.bury("new", "newer")
+		return transports.Purge, nil
+	})
+	r.wantListed("new", "newer")
+	r.wantError(err, nil, "deleted and created again")
 }

@@ -150,12 +150,8 @@ func (c *committer) trimRedrives(life context.Context, cl *claim, handled positi
 // eraseRead erases what has been read, unless the topic was replaced or its log
 // cut short, in which case those offsets are of records that nobody has seen.
 func (c *cluster) eraseRead(ctx context.Context, at topicPartition, topicID sarama.Uuid, read position) error {
-	layouts, err := c.describe(ctx, at.topic)
-	if err != nil {
+	if err := c.unreplaced(ctx, at.topic, topicID); err != nil {
 		return err
-	}
-	if layouts[0].err != nil || replaced(topicID, layouts[0].id) {
-		return cmp.Or(layouts[0].err, errReplaced)
 	}
 	if v := c.validateOne(ctx, at, read); v.err != nil || v.intact.offset < read.offset {
 		return cmp.Or(v.err, errors.New("the log was cut short"))

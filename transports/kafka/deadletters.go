@@ -42,7 +42,7 @@ func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscrip
 	sorter := letters.Sorter{Owner: sub.Group()}
 	defer sorter.Warn(t.opts.Logger, "kafka: dead letters of another group were left out; name that group to reach them")
 	for _, at := range layouts[0].partitions() {
-		w := &walk{t: t, sub: sub, at: at, visit: sorter.Only(visit)}
+		w := &walk{t: t, sub: sub, at: at, topicID: layouts[0].id, visit: sorter.Only(visit)}
 		if err := w.run(ctx, oldest[at], ends[at]); err != nil {
 			return err
 		}
@@ -52,10 +52,11 @@ func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscrip
 
 // walk goes through one partition of dead letters.
 type walk struct {
-	t     *Transport
-	sub   transports.Subscription
-	at    topicPartition
-	visit func(transports.Message) (transports.DeadLetterAction, error)
+	t       *Transport
+	sub     transports.Subscription
+	at      topicPartition
+	topicID sarama.Uuid // in a new topic of the same name, its offsets would be those of other letters
+	visit   func(transports.Message) (transports.DeadLetterAction, error)
 
 	// What has been decided and not yet applied.
 	leaving marks
@@ -112,7 +113,7 @@ func (w *walk) run(ctx context.Context, from, to int64) error {
 	case applyErr != nil:
 	case w.changed && w.erasable > from:
 		applyErr = w.erase(finishing)
-	case w.overdue:
+	case w.overdue && w.t.cluster.unreplaced(ctx, w.at.topic, w.topicID) == nil:
 		_ = w.t.cluster.erase(ctx, w.at, w.erasable) // whoever only looks may lack the right
 	}
 	if applyErr != nil {
@@ -188,6 +189,9 @@ func (w *walk) apply(ctx context.Context) error {
 	}
 	to, err := w.t.destination(ctx, deadLetterSpec(w.sub))
 	if err == nil {
+		err = w.t.cluster.unreplaced(ctx, w.at.topic, w.topicID)
+	}
+	if err == nil {
 		err = w.t.producer.deliver(ctx, singleCall(w.leaving.record(), to.topic, w.at.partition))
 	}
 	if err != nil {
@@ -203,9 +207,15 @@ func (w *walk) erase(ctx context.Context) error {
 	defer cancel()
 	hangUps := 0
 	err := retryErr(ctx, func() error {
-		_, unwell := w.t.cluster.describe(ctx, w.at.topic)
+		unwell := w.t.cluster.unreplaced(ctx, w.at.topic, w.topicID)
+		if isAny(unwell, errReplaced, transports.ErrNotFound) { // the letters went with their topic
+			return nil
+		}
+		if unwell != nil {
+			return unwell
+		}
 		err := w.t.cluster.erase(ctx, w.at, w.erasable)
-		if _, unsent := errors.AsType[unsentError](err); unwell == nil && hungUp(err) && !unsent {
+		if _, unsent := errors.AsType[unsentError](err); hungUp(err) && !unsent {
 			if hangUps++; hangUps == refusalHangUps {
 				return fmt.Errorf("%w: %w", sarama.ErrUnsupportedVersion, err)
 			}
@@ -214,7 +224,7 @@ func (w *walk) erase(ctx context.Context) error {
 	})
 	switch {
 	case err == nil:
-	case w.purged && (transient(err) || isAny(err, errLogin, transports.ErrClosed)):
+	case w.purged && (transient(err) || isAny(err, errUnreachable, errLogin, transports.ErrClosed)):
 		return fmt.Errorf("kafka: dead letters left the list, but were not erased from %v: %w", w.at, err)
 	default:
 		w.t.opts.Logger.Warn("kafka: dead letters left the list, but their data stays on the broker: erasing it takes the right to delete, and a cluster that offers DeleteRecords",

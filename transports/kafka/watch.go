@@ -92,6 +92,15 @@ func replaced(before, now sarama.Uuid) bool {
 	return before != now && before != sarama.Uuid{} && now != sarama.Uuid{}
 }
 
+// unreplaced fails unless the topic is still the one with the given ID.
+func (c *cluster) unreplaced(ctx context.Context, topic string, id sarama.Uuid) error {
+	layouts, err := c.existing(ctx, topic)
+	if err == nil && replaced(id, layouts[0].id) {
+		return errReplaced
+	}
+	return err
+}
+
 // every calls work at each interval and each signal, until ctx ends.
 func every(ctx context.Context, interval time.Duration, now <-chan struct{}, work func()) {
 	ticker := time.NewTicker(interval)

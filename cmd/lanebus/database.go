@@ -39,32 +39,43 @@ func dialectOf(address string) (string, error) {
 	return sqlite, nil
 }
 
-// openOutbox creates nothing, neither a file nor a table.
-func (s *session) openOutbox(ctx context.Context, table string) (*outbox.Outbox, error) {
+var errNoDatabase = usagef("no database is named: give --database, set DATABASE_URL, or give --config a file with a database_url")
+
+// openDatabase creates no file. ctx bounds the connecting.
+func (s *session) openDatabase(ctx context.Context) (db *sql.DB, name string, err error) {
 	if err := s.loadConfig(); err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	if s.config.DatabaseURL == "" {
-		return nil, usagef("no database is named: give --database, set DATABASE_URL, or give --config a file with a database_url")
+		return nil, "", errNoDatabase
 	}
-	dialect, err := dialectOf(s.config.DatabaseURL)
-	if err != nil {
-		return nil, err
+	if s.db == nil {
+		dialect, err := dialectOf(s.config.DatabaseURL)
+		if err != nil {
+			return nil, "", err
+		}
+		open := openSQLite
+		if dialect == postgres {
+			open = openPostgres
+		}
+		if s.db, s.dbName, err = open(s.config.DatabaseURL); err != nil {
+			return nil, "", err
+		}
+		s.closers = append(s.closers, s.db.Close)
 	}
-	open := openSQLite
-	if dialect == postgres {
-		open = openPostgres
+	if err := s.db.PingContext(ctx); err != nil {
+		return nil, "", connectFailed(ctx, s.dbName, err)
 	}
-	db, name, err := open(s.config.DatabaseURL)
-	if err != nil {
-		return nil, err
-	}
-	s.closers = append(s.closers, db.Close)
+	return s.db, s.dbName, nil
+}
 
+// openOutbox creates nothing, neither a file nor a table.
+func (s *session) openOutbox(ctx context.Context, table string) (*outbox.Outbox, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	if err := db.PingContext(ctx); err != nil {
-		return nil, connectFailed(ctx, name, err)
+	db, name, err := s.openDatabase(ctx)
+	if err != nil {
+		return nil, err
 	}
 	box, err := sqloutbox.New(ctx, db, &outbox.Options{Table: table, SkipMigration: true, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {

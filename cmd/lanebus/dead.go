@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -136,24 +135,8 @@ func (c *deadShowCommand) Run(ctx context.Context, s *session) error {
 		if t.rows > 0 {
 			t.row()
 		}
-		for _, field := range [...][2]string{
-			{"ID", d.ID}, {"Key", d.Key}, {"Type", d.Type}, {"Source", d.Source},
-			{"Correlation", d.CorrelationID}, {"Causation", d.CausationID},
-			{"Published", formatTime(d.Time)}, {"Dead at", formatTime(d.DeadAt)},
-			{"Attempts", fmt.Sprint(d.Attempts)}, {"Error", d.Error},
-		} {
-			if field[1] != "" {
-				t.row(field[0], field[1])
-			}
-		}
-		for _, name := range slices.Sorted(maps.Keys(d.Properties)) {
-			t.row("Property", name+": "+d.Properties[name])
-		}
-		for _, name := range slices.Sorted(maps.Keys(d.Headers)) {
-			t.row("Header", name+": "+d.Headers[name])
-		}
-		t.row("Body", bodyText(&d.Message))
-		t.err = t.flush() // bodies are too large to hold a page of
+		messageRows(t, &d.Message, d.Properties,
+			[2]string{"Dead at", formatTime(d.DeadAt)}, [2]string{"Attempts", fmt.Sprint(d.Attempts)}, [2]string{"Error", d.Error})
 	})
 	if err == nil && printed == 0 {
 		return c.noMatch()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/lanebus/lanebus/bus"
@@ -16,10 +17,11 @@ type lagCommand struct {
 	Watch        bool          `short:"w" help:"Keep printing until interrupted."`
 	Interval     time.Duration `default:"2s" help:"How often --watch prints."`
 	subscriptionFlags
+	storeFlags
 }
 
 func (*lagCommand) Help() string {
-	return `Shows how many messages wait in each partition, and the age of the oldest. RabbitMQ does not tell that age, nor count what running members have received; an age that is not known is "unknown", or null in JSON.
+	return `Shows how many messages wait in each partition, and the age of the oldest. RabbitMQ does not tell that age, nor count what running members have received; an age that is not known is "unknown", or null in JSON. If a database is named, parked messages are counted too.
 
 Example:
 
@@ -41,11 +43,12 @@ func (c *lagCommand) Run(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
+	parked := &parkedCounter{flags: c.storeFlags}
 	for first := true; ; first = false {
 		lags, err := c.read(ctx, s, b)
 		switch {
 		case err == nil:
-			err = c.print(s, lags)
+			err = c.print(s, c.withParked(ctx, s, parked, lags))
 		case !first && ctx.Err() == nil:
 			// An outage is just when the operator wants to go on watching.
 			s.note("%s  %v", formatTime(time.Now()), err)
@@ -74,9 +77,57 @@ func (c *lagCommand) read(ctx context.Context, s *session, b *bus.Bus) ([]admin.
 	return []admin.Lag{lag}, err
 }
 
+// lagReport is a lag with its parked messages, or the reason why it lacks them.
+type lagReport struct {
+	admin.Lag
+	uncounted error
+}
+
+func (r *lagReport) partial() bool { return r.Partial || mayHideParked(r.uncounted) }
+
+func (c *lagCommand) withParked(ctx context.Context, s *session, counter *parkedCounter, lags []admin.Lag) []lagReport {
+	reports := make([]lagReport, len(lags))
+	var down error // one wait for a silent database is enough
+	for i, lag := range lags {
+		parked := admin.ParkedLag{Err: down}
+		if down == nil {
+			parked = counter.count(ctx, s, c.subscriptionOf(s, &lag))
+		}
+		if parked.Err == nil {
+			lag.SetParked(parked)
+		} else if !errors.Is(parked.Err, errNoName) {
+			down = parked.Err
+		}
+		reports[i] = lagReport{lag, parked.Err}
+	}
+	return reports
+}
+
+// subscriptionOf looks in the configuration for the name of a group that does not reveal it.
+func (c *lagCommand) subscriptionOf(s *session, lag *admin.Lag) admin.Subscription {
+	if c.Subscription != "" {
+		return c.resolve(s, c.Topic, c.Subscription)
+	}
+	for _, topic := range s.config.Topics {
+		for _, name := range topic.Subscriptions {
+			if sub := c.resolve(s, topic.Name, name); topic.Name == c.Topic && sub.GroupID == lag.Group {
+				return sub
+			}
+		}
+	}
+	return admin.Subscription{Topic: c.Topic, Name: lag.Subscription, GroupID: lag.Group}
+}
+
 const clearScreen = "\x1b[H\x1b[2J"
 
-func (c *lagCommand) print(s *session, lags []admin.Lag) error {
+func (c *lagCommand) print(s *session, lags []lagReport) error {
+	// In JSON, a null says that there was no store to look in.
+	notable := func(l lagReport) bool {
+		return l.uncounted != nil && (!s.JSON || !errors.Is(l.uncounted, errNoDatabase))
+	}
+	if i := slices.IndexFunc(lags, notable); i >= 0 {
+		defer s.noteUncounted(lags[i].uncounted)
+	}
 	if s.JSON {
 		return s.printJSON(c.toJSON(lags))
 	}
@@ -88,9 +139,13 @@ func (c *lagCommand) print(s *session, lags []admin.Lag) error {
 	}
 	t := newTable(s.stdout)
 	if c.Subscription == "" {
-		t.row("GROUP", "SUBSCRIPTION", "MEMBERS", "WAITING", "OLDEST")
+		t.row("GROUP", "SUBSCRIPTION", "MEMBERS", "WAITING", "OLDEST", "PARKED")
 		for _, lag := range lags {
-			t.row(lag.Group, lag.Subscription, lag.Members, lag.Waiting, ageCell(lag, lag.Waiting))
+			parked := "unknown"
+			if lag.Parked != nil {
+				parked = fmt.Sprint(lag.Parked.Messages)
+			}
+			t.row(lag.Group, lag.Subscription, lag.Members, waitingCell(lag.Waiting, lag.partial()), ageCell(lag, lag.Waiting), parked)
 		}
 		return t.flush()
 	}
@@ -103,7 +158,11 @@ func (c *lagCommand) print(s *session, lags []admin.Lag) error {
 			t.row("redriven", p.Waiting, ageCell(p, p.Waiting))
 		}
 	}
-	t.row("total", waitingCell(lag.Waiting, lag.Partial), ageCell(lag, lag.Waiting))
+	if p := lag.Parked; p != nil && p.Messages > 0 {
+		t.row("parked", p.Messages, ageCell(p, p.Messages))
+		defer s.note("%s: see \"lanebus parked list\".", describeParked(p))
+	}
+	t.row("total", waitingCell(lag.Waiting, lag.partial()), ageCell(lag, lag.Waiting))
 	err := t.flush()
 	if lag.Partial {
 		s.note("%s running. A + stands for what members have received and not finished, which only \"rabbitmqctl list_queues\" counts.", count(lag.Members, "member"))
@@ -145,7 +204,7 @@ type backlogJSON struct {
 func newBacklog(of aged, waiting int64) backlogJSON {
 	backlog := backlogJSON{Waiting: waiting}
 	if age, known := of.Age(); known {
-		backlog.Age = new(float64(age.Milliseconds()) / 1000)
+		backlog.Age = new(seconds(age))
 	}
 	return backlog
 }
@@ -164,16 +223,23 @@ type lagJSON struct {
 	Partial    bool            `json:"partial,omitempty"`
 	Partitions []partitionJSON `json:"partitions,omitzero"`
 	Groups     []lagJSON       `json:"groups,omitzero"`
+
+	// Parked is part of the backlog. It is null if no store was read.
+	Parked      *parkedLagJSON `json:"parked"`
+	ParkedError string         `json:"parked_error,omitempty"`
 }
 
 // toJSON returns one object. For a whole topic it sums the groups.
-func (c *lagCommand) toJSON(lags []admin.Lag) lagJSON {
+func (c *lagCommand) toJSON(lags []lagReport) lagJSON {
 	whole := lagJSON{Topic: c.Topic, Groups: []lagJSON{}}
 	var all admin.Lag
 	for _, lag := range lags {
 		one := lagJSON{
 			Topic: lag.Topic, Subscription: lag.Subscription, Group: lag.Group,
-			backlogJSON: newBacklog(lag, lag.Waiting), Members: lag.Members, Partial: lag.Partial,
+			backlogJSON: newBacklog(lag, lag.Waiting), Members: lag.Members, Partial: lag.partial(),
+		}
+		if one.Parked = one.Parked.add(lag.Parked); mayHideParked(lag.uncounted) {
+			one.ParkedError = withoutPasswords(lag.uncounted.Error())
 		}
 		for _, p := range lag.Partitions {
 			one.Partitions = append(one.Partitions, partitionJSON{p.Partition, newBacklog(p, p.Waiting)})
@@ -183,6 +249,10 @@ func (c *lagCommand) toJSON(lags []admin.Lag) lagJSON {
 		}
 		whole.Groups, whole.Members = append(whole.Groups, one), whole.Members+lag.Members
 		all.Partitions, all.Waiting = append(all.Partitions, lag.Partitions...), all.Waiting+lag.Waiting
+		whole.Parked, whole.Partial = whole.Parked.add(lag.Parked), whole.Partial || one.Partial
+		if p := lag.Parked; p != nil {
+			all.Partitions = append(all.Partitions, admin.PartitionLag{Waiting: p.Messages, Oldest: p.Oldest})
+		}
 	}
 	whole.backlogJSON = newBacklog(all, all.Waiting)
 	return whole

@@ -1,6 +1,6 @@
 // Lanebus is the operator's command: it publishes and watches messages, shows
-// lag, rewinds subscriptions, and looks after dead letters and the outbox, in
-// the same way on RabbitMQ and Kafka. Run "lanebus --help".
+// lag, rewinds subscriptions, and looks after dead letters, parked keys and the
+// outbox, in the same way on RabbitMQ and Kafka. Run "lanebus --help".
 package main
 
 import (
@@ -43,6 +43,7 @@ type commandLine struct {
 	Lag     lagCommand     `cmd:"" help:"Show how far behind a subscription is."`
 	Rewind  rewindCommand  `cmd:"" help:"Move a subscription back or forward in a log."`
 	Dead    deadCommand    `cmd:"" help:"List, show, redrive or purge dead letters."`
+	Parked  parkedCommand  `cmd:"" help:"List, show, retry, skip or erase parked keys."`
 	Outbox  outboxCommand  `cmd:"" help:"Look after the outbox."`
 	Declare declareCommand `cmd:"" help:"Create topics and subscriptions ahead of the services."`
 	Config  configCommand  `cmd:"" help:"Check a configuration file."`

@@ -2,6 +2,8 @@ package main
 
 import (
 	"encoding/json"
+	"maps"
+	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -47,6 +49,26 @@ func toJSON(m *handler.Message[[]byte]) messageJSON {
 		out.Text = new(string(m.Data))
 	}
 	return out
+}
+
+// messageRows shows a message whole, with more fields ahead of its headers.
+func messageRows(t *table, m *handler.Message[[]byte], properties map[string]string, more ...[2]string) {
+	for _, field := range append([][2]string{
+		{"ID", m.ID}, {"Key", m.Key}, {"Type", m.Type}, {"Source", m.Source},
+		{"Correlation", m.CorrelationID}, {"Causation", m.CausationID}, {"Published", formatTime(m.Time)},
+	}, more...) {
+		if field[1] != "" {
+			t.row(field[0], field[1])
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(properties)) {
+		t.row("Property", name+": "+properties[name])
+	}
+	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
+		t.row("Header", name+": "+m.Headers[name])
+	}
+	t.row("Body", bodyText(m))
+	t.err = t.flush() // bodies are too large to hold a page of
 }
 
 func bodyText(m *handler.Message[[]byte]) string {

@@ -122,6 +122,8 @@ func formatAge(age time.Duration) string {
 	return age.Round(time.Second).String()
 }
 
+func seconds(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
+
 // shorten keeps a table's row on the screen.
 func shorten(text string) string {
 	const most = 100

@@ -9,7 +9,7 @@ import (
 )
 
 type rewindCommand struct {
-	subscriptionArgs
+	lotArgs
 	To     place `required:"" placeholder:"PLACE" help:"earliest, latest, a time with its zone, a duration back from now, or PARTITION=OFFSET,…"`
 	DryRun bool  `help:"Show the plan and change nothing."`
 }
@@ -34,6 +34,9 @@ type rewindJSON struct {
 	Replayed int64      `json:"replayed"`
 	Skipped  int64      `json:"skipped"`
 	Moves    []moveJSON `json:"moves"`
+
+	// Parked counts the messages that stay in the store. It is null if none was read.
+	Parked *int64 `json:"parked"`
 }
 
 func (c *rewindCommand) Run(ctx context.Context, s *session) error {
@@ -52,6 +55,13 @@ func (c *rewindCommand) Run(ctx context.Context, s *session) error {
 	report, err := c.show(s, plan)
 	if err != nil {
 		return err
+	}
+	parked := (&parkedCounter{flags: c.storeFlags}).count(ctx, s, sub)
+	if s.noteUncounted(parked.Err); parked.Err == nil {
+		report.Parked = &parked.Messages
+	}
+	if parked.Messages > 0 {
+		s.note("Warning: %s. They are not moved: they run first, ahead of their keys' other messages.", describeParked(&parked))
 	}
 	effect := fmt.Sprintf("%s to replay, %d to skip", count(report.Replayed, "message"), report.Skipped)
 	if c.DryRun {

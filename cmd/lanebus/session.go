@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"io"
@@ -22,9 +23,25 @@ import (
 // connectTimeout gets the news of an unreachable server out within ten seconds.
 const connectTimeout = 8 * time.Second
 
+// glanceTimeout bounds the wait for a server that a command can do without.
+const glanceTimeout = 3 * time.Second
+
+type glanceKey struct{}
+
+func glance(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithValue(ctx, glanceKey{}, true), glanceTimeout)
+}
+
+func connectLimit(ctx context.Context) time.Duration {
+	if ctx.Value(glanceKey{}) != nil {
+		return glanceTimeout
+	}
+	return connectTimeout
+}
+
 type globals struct {
 	URL      *string       `placeholder:"URL" help:"The broker, amqp://… or kafka://…, in place of BUS_URL."`
-	Database *string       `placeholder:"URL" help:"The outbox's postgres://… URL or SQLite file, in place of DATABASE_URL."`
+	Database *string       `placeholder:"URL" help:"The service's postgres://… URL or SQLite file, in place of DATABASE_URL."`
 	File     string        `name:"config" short:"c" env:"BUS_CONFIG" placeholder:"FILE" help:"A YAML or JSON configuration file."`
 	JSON     bool          `help:"Print JSON, one object a line."`
 	Yes      bool          `short:"y" help:"Do not ask before destroying or repeating data."`
@@ -53,6 +70,8 @@ type session struct {
 	stdout, stderr io.Writer
 
 	config  *config.Config
+	db      *sql.DB
+	dbName  string
 	closers []func() error
 }
 
@@ -101,7 +120,7 @@ func (s *session) openBus(ctx context.Context) (*bus.Bus, error) {
 	log := slog.New(slog.NewTextHandler(s.stderr, &slog.HandlerOptions{Level: &level}))
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	b, err := bus.Open(ctx, s.config.URL, &bus.Options{Logger: log, Source: s.config.Source, Configure: s.config.Configure})
+	b, err := bus.Open(ctx, s.config.URL, &bus.Options{Logger: log, Source: s.config.Source, Configure: s.configure})
 	if err != nil {
 		address, _ := transports.ParseURL(s.config.URL)
 		return nil, connectFailed(ctx, address.String(), err)
@@ -110,10 +129,27 @@ func (s *session) openBus(ctx context.Context) (*bus.Bus, error) {
 	return b, nil
 }
 
+// configure leaves parking out: the command declares subscriptions and runs none.
+func (s *session) configure(topic, name string, opts *bus.SubscribeOptions) {
+	s.config.Configure(topic, name, opts)
+	opts.Parking = nil
+}
+
+// busIfUp returns nil if the broker is not named, or does not answer soon.
+func (s *session) busIfUp(ctx context.Context) *bus.Bus {
+	ctx, cancel := glance(ctx)
+	defer cancel()
+	b, err := s.openBus(ctx)
+	if err != nil && s.config.URL != "" {
+		s.note("Any AMQP properties are left out: %s", withoutPasswords(err.Error()))
+	}
+	return b
+}
+
 func connectFailed(ctx context.Context, server string, err error) error {
 	// The clock decides, because a client's own timer may fire just ahead of ctx's.
 	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
-		return fmt.Errorf("cannot connect to %s: no answer within %v", server, connectTimeout)
+		return fmt.Errorf("cannot connect to %s: no answer within %v", server, connectLimit(ctx))
 	}
 	return fmt.Errorf("cannot connect to %s: %s", server, strings.Join(strings.Fields(err.Error()), " "))
 }

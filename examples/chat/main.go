@@ -1,10 +1,11 @@
 // Chat shows what a key is for. It sends chat lines through the outbox to two
 // members whose handlers are slow and sometimes fail, while some lines are sent
 // twice. It does so without keys and then keyed by conversation, and counts what
-// each run wrote to the database.
+// each run wrote to the database. Then it puts a busy chat ahead of quiet ones,
+// with parking off and on.
 //
 // It needs nothing but Go. BUS_URL and DATABASE_URL switch it to real servers,
-// where each run leaves two topics named chat-… behind, and drops its tables.
+// where each run leaves five topics named chat-… behind, and drops its tables.
 package main
 
 import (
@@ -63,8 +64,14 @@ func compare(ctx context.Context, input string, asJSON bool) (err error) {
 	if result.Keyed, err = runTrial(ctx, "keyed", func(l line) string { return l.Chat }, db, lines, progress); err != nil {
 		return err
 	}
+	if input == "" {
+		fmt.Fprintln(progress, "busy: one chat ahead of quiet ones")
+		if result.busyReport, err = compareBusy(ctx, db); err != nil {
+			return err
+		}
+	}
 	if err := result.print(os.Stdout, asJSON); err != nil {
 		return err
 	}
-	return result.Keyed.check()
+	return result.check()
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"text/tabwriter"
@@ -10,6 +11,15 @@ import (
 type report struct {
 	Keyless figures `json:"keyless"`
 	Keyed   figures `json:"keyed"`
+
+	*busyReport // nil with --input
+}
+
+func (r report) check() error {
+	if r.busyReport == nil {
+		return r.Keyed.check()
+	}
+	return errors.Join(r.Keyed.check(), r.busyReport.check())
 }
 
 type figures struct {
@@ -70,5 +80,8 @@ func (r report) print(out io.Writer, asJSON bool) error {
 	}
 	row("keyless", r.Keyless)
 	row("keyed", r.Keyed)
-	return table.Flush()
+	if err := table.Flush(); err != nil || r.busyReport == nil {
+		return err
+	}
+	return r.busyReport.print(out)
 }

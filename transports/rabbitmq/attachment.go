@@ -115,7 +115,7 @@ func (a *attachment) whyEnded() error {
 func (a *attachment) receive(d *amqp.Delivery) {
 	for more := true; more; {
 		a.lastTag = d.DeliveryTag
-		delivery := a.transport.wire.decode(a.sub.Topic, d)
+		delivery := a.client.Format.decode(a.sub.Topic, d)
 		a.ledger.add(&delivery)
 		a.waiting.add(delivery)
 		if a.waiting.overflowed() {

@@ -31,8 +31,8 @@ type connection struct {
 	gone    chan struct{} // closed once reason is set
 	reason  error
 
-	outlets   outlets
-	bodyLimit atomic.Int64 // the broker's max_message_size, once it has named it
+	reserved chan struct{}          // has room for channel_max
+	reclaim  atomic.Pointer[func()] // asks whoever keeps channels open to close one
 }
 
 // blockage is a resource alarm, for as long as it lasts.
@@ -42,7 +42,7 @@ type blockage struct {
 }
 
 func newConnection(d *dialer, client *amqp.Connection, sock *socket, address, role string) (*connection, error) {
-	c := &connection{dialer: d, client: client, socket: sock, address: address, gone: make(chan struct{})}
+	c := &connection{dialer: d, client: client, socket: sock, address: address, gone: make(chan struct{}), reserved: make(chan struct{}, client.Config.ChannelMax)}
 	closes, blocks := client.NotifyClose(make(chan *amqp.Error, 1)), client.NotifyBlocked(make(chan amqp.Blocking, 4))
 	err := d.spawn(func() { c.watch(role, closes, blocks) })
 	if err == nil {
@@ -143,4 +143,23 @@ func (c *connection) guard(ctx context.Context, grace time.Duration) (done func(
 		close(finished)
 		<-watched
 	}
+}
+
+// awaitUnblocked keeps messages out of a socket that nobody reads, so that a
+// caller who gives up knows that they are stored nowhere.
+func (c *connection) awaitUnblocked(ctx context.Context) error {
+	for b := c.blocked.Load(); b != nil; b = c.blocked.Load() {
+		if err := c.socket.await(ctx, b.lifted); err != nil {
+			return c.withAlarm(c.explain(err))
+		}
+	}
+	return nil
+}
+
+// withAlarm adds the resource alarm, if any, to err.
+func (c *connection) withAlarm(err error) error {
+	if alarm := c.alarm(); alarm != nil {
+		return fmt.Errorf("%w: %w", alarm, err)
+	}
+	return err
 }

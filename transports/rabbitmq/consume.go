@@ -10,16 +10,26 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
+const prefetchPerListener = 8
+
+// client is what a transport lends to those who read: members, tails and walks of the dead letters.
+type client struct {
+	Dialer    *dialer
+	Declarer  *declarer
+	Publisher *publisher
+	Format    wireFormat
+}
+
 // consumer is one call of Consume.
 type consumer struct {
-	transport *Transport
-	sub       transports.Subscription
-	member    transports.Member
-	conn      *connection
-	prefetch  int
-	readers   []*reader
-	budget    *bufferBudget
-	log       *slog.Logger
+	client   *client
+	sub      transports.Subscription
+	member   transports.Member
+	conn     *connection
+	prefetch int
+	readers  []*reader
+	budget   *bufferBudget
+	log      *slog.Logger
 
 	// level says that it consumes with no priority, so that it never outranks
 	// another consumer at the broker. Hand-overs then rest on announcements alone.
@@ -29,27 +39,23 @@ type consumer struct {
 	coordinator *coordinator
 }
 
-// Consume implements [transports.Transport].
-func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, member transports.Member) error {
-	l, known := t.knownLayout(sub)
-	var err error
-	if !known && sub.Queue == "" {
-		l, err = t.declare(ctx, sub)
-	}
+// runMember is one member of the subscription, on a connection of its own, until ctx ends or a fault.
+func runMember(ctx context.Context, t *client, sub transports.Subscription, member transports.Member) error {
+	l, err := t.Declarer.layoutOf(ctx, sub)
 	var conn *connection
 	role := "consume " + sub.Name + "." + sub.Topic
 	if err == nil {
-		conn, err = t.dialer.dial(ctx, role)
+		conn, err = t.Dialer.dial(ctx, role)
 	}
 	if err != nil {
 		return failed(unlessStopped(ctx, err))
 	}
 	defer conn.close()
-	defer t.watch(ctx, sub, l, member)()
+	defer t.Declarer.watch(ctx, sub, l, member)()
 
-	c := &consumer{transport: t, sub: sub, member: member, conn: conn}
-	c.prefetch = cmp.Or(l.prefetch, t.opts.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, maxPrefetch), maxPrefetch))
-	c.level, c.log = keepsOutrankedConsumers(conn.client.Properties), t.opts.Logger.With("topic", sub.Topic, "subscription", sub.Name)
+	c := &consumer{client: t, sub: sub, member: member, conn: conn}
+	c.prefetch = cmp.Or(l.prefetch, t.Declarer.opts.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, maxPrefetch), maxPrefetch))
+	c.level, c.log = keepsOutrankedConsumers(conn.client.Properties), t.Dialer.Logger.With("topic", sub.Topic, "subscription", sub.Name)
 	c.budget = &bufferBudget{limit: bufferBytes, queues: len(l.queues(sub)), prefetch: c.prefetch, log: c.log}
 	for partition, queue := range l.queues(sub) {
 		c.readers = append(c.readers, newReader(c, partition, queue))
@@ -62,13 +68,6 @@ func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, me
 	c.budget.pause = all.pause
 	c.detached.Store(int32(len(c.readers)))
 	return failed(c.run(ctx, l.ordered()))
-}
-
-func unlessStopped(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return nil //nolint:nilerr // a stop is no fault
-	}
-	return err
 }
 
 // run returns the first fault. The other queues are handed over cleanly first,

@@ -144,8 +144,8 @@ func (co *coordinator) send(ctx context.Context, a membership.Announce) error {
 		ctx, cancel = context.WithTimeout(ctx, membership.ReminderPace)
 		defer cancel()
 	}
-	t := co.consumer.transport
-	return t.send(ctx, []transports.Message{{Body: a.Body}}, func(*transports.Message) route {
-		return route{exchange: namesOf(co.consumer.sub).members(), create: !t.opts.NoDeclare, optional: true, internal: true}
+	t := co.consumer.client
+	return t.Publisher.send(ctx, []transports.Message{{Body: a.Body}}, func(*transports.Message) route {
+		return route{exchange: namesOf(co.consumer.sub).members(), create: !t.Declarer.opts.NoDeclare, optional: true, internal: true}
 	})
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -13,69 +15,113 @@ import (
 
 const declareHint = "declare=false creates nothing: run `lanebus declare` as a user who may configure"
 
-// Declare implements [transports.Transport]. With [Options.NoDeclare] it only
-// checks that the subscription exists as described.
-func (t *Transport) Declare(ctx context.Context, sub transports.Subscription) error {
-	_, err := t.declare(ctx, sub)
-	return failed(err)
+// errNoHistory answers whatever would read from before now.
+var errNoHistory = fmt.Errorf("RabbitMQ is a broker, not a log, and keeps no history to start from or rewind to: %w", errors.ErrUnsupported)
+
+// declareOptions are the transport's options that shape what it declares.
+type declareOptions struct {
+	NoDeclare bool
+	Prefetch  int
 }
 
-// DeclareTopic implements [transports.TopicDeclarer]. A topic that names an
-// Exchange is only checked, since that exchange is someone else's.
-func (t *Transport) DeclareTopic(ctx context.Context, name string, config transports.TopicConfig) error {
+// declarer declares a transport's subscriptions, and remembers what it has seen of them.
+type declarer struct {
+	opts      declareOptions
+	log       *slog.Logger
+	control   *link // it never publishes, so no resource alarm blocks it
+	inspector *inspector
+
+	inventories sync.Map // seal -> *inventory
+	layouts     sync.Map // names -> layout, as last declared
+	counts      sync.Map // names -> partitions, as last found
+}
+
+// newDeclarer connects when it is first used.
+func newDeclarer(d *dialer, opts declareOptions) *declarer {
+	return &declarer{opts: opts, log: d.Logger, control: &link{dialer: d, role: "control"}, inspector: &inspector{dialer: d}}
+}
+
+// declareTopic only checks an Exchange that the topic names.
+func (d *declarer) declareTopic(ctx context.Context, name string, config transports.TopicConfig) error {
 	if err := errors.Join(transports.CheckTopicName(name), config.Check()); err != nil {
-		return failed(err)
+		return err
 	}
-	_, err := askControl(ctx, t, func(s *session) (none struct{}, err error) {
-		if config.Exchange != "" {
-			return none, s.findExchange(config.Exchange)
+	return d.control.do(ctx, func(s *session) error {
+		switch {
+		case config.Exchange != "":
+			return s.findExchange(config.Exchange)
+		case d.opts.NoDeclare:
+			return s.findExchange(name)
 		}
-		return none, t.provide(s, topology{Exchanges: []exchange{topicExchange(name)}})
+		return declareTopicExchange(s, name)
 	})
-	return failed(err)
 }
 
-func (t *Transport) declare(ctx context.Context, sub transports.Subscription) (layout, error) {
+// findDeadLetters checks that the dead letters' exchange and queue exist.
+func (d *declarer) findDeadLetters(ctx context.Context, sub transports.Subscription) error {
+	return d.control.do(ctx, func(s *session) (err error) {
+		if err = s.findExchange(sub.DeadLetters()); err == nil {
+			_, err = s.findQueue(sub.DeadLetters())
+		}
+		return err
+	})
+}
+
+// declareDeadLetters creates what is missing of them.
+func (d *declarer) declareDeadLetters(ctx context.Context, sub transports.Subscription) error {
+	return d.control.do(ctx, func(s *session) error { return declareSet(s, deadLetterTopology(sub)) })
+}
+
+// layoutOf declares the subscription if this transport has yet to.
+func (d *declarer) layoutOf(ctx context.Context, sub transports.Subscription) (layout, error) {
+	if l, known := d.knownLayout(sub); known || sub.Queue != "" {
+		return l, nil
+	}
+	return d.declare(ctx, sub)
+}
+
+// declare creates what is missing of the subscription, or with NoDeclare, only checks it.
+func (d *declarer) declare(ctx context.Context, sub transports.Subscription) (layout, error) {
 	if err := checkSupported(sub); err != nil {
 		return layout{}, err
 	}
-	v := t.inventoryOf(sub)
-	l, err := askControl(ctx, t, func(s *session) (layout, error) {
+	v := d.inventoryOf(sub)
+	l, err := ask(ctx, d.control, func(s *session) (layout, error) {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		if sub.Queue != "" {
-			return layout{}, t.declareOnQueue(s, sub, v)
+			return layout{}, d.declareOnQueue(s, sub, v)
 		}
-		return t.declareOwn(s, sub, v)
+		return d.declareOwn(s, sub, v)
 	})
-	if t.opts.NoDeclare && errors.Is(err, transports.ErrNotFound) {
+	if d.opts.NoDeclare && errors.Is(err, transports.ErrNotFound) {
 		return l, fmt.Errorf("%w (%s)", err, declareHint)
 	}
 	if err == nil && sub.Queue == "" {
-		t.layouts.Store(namesOf(sub), l)
+		d.layouts.Store(namesOf(sub), l)
 	}
 	return l, err
 }
 
 // declareOwn looks before it declares, since declaring hides what was deleted.
-func (t *Transport) declareOwn(s *session, sub transports.Subscription, v *inventory) (layout, error) {
-	mayDeclare, resuming := !t.opts.NoDeclare, sub.Resuming && v.parts != nil
+func (d *declarer) declareOwn(s *session, sub transports.Subscription, v *inventory) (layout, error) {
+	mayDeclare, resuming := !d.opts.NoDeclare, sub.Resuming && v.parts != nil
 	if resuming {
 		if err := v.survey(s, sub, false, mayDeclare); err != nil {
 			return layout{}, err
 		}
 	}
-	l, fresh, err := t.agreeOnLayout(s, sub)
+	l, fresh, err := d.agreeOnLayout(s, sub)
 	if err != nil {
 		return l, err
 	}
 	var past history
 	record := true
 	if mayDeclare && !fresh && (!resuming || v.unrecorded) {
-		if past, err = s.findHistory(sub, l); past.unrecorded {
+		if past, err = findHistory(s, sub, l); past.unrecorded {
 			record, err = v.checkUnrecorded(s, sub, l)
 		} else if err == nil && past.complete {
-			err = s.pinSource(sub, l) // or a changed source would be taken for a gap
+			err = pinSource(s, sub, l) // or a changed source would be taken for a gap
 		}
 		if err != nil {
 			return l, err
@@ -94,7 +140,7 @@ func (t *Transport) declareOwn(s *session, sub transports.Subscription, v *inven
 	if !mayDeclare {
 		return l, v.verdict(sub)
 	}
-	if err := s.declareAll(sub, l, record); err != nil {
+	if err := declareAll(s, sub, l, record); err != nil {
 		return l, err
 	}
 	return l, v.settle(s, sub)
@@ -110,19 +156,19 @@ func checkSupported(sub transports.Subscription) error {
 	return errors.Join(sub.CheckNames(), sub.Config.Check())
 }
 
-func (t *Transport) knownLayout(sub transports.Subscription) (layout, bool) {
-	stored, _ := t.layouts.Load(namesOf(sub))
+func (d *declarer) knownLayout(sub transports.Subscription) (layout, bool) {
+	stored, _ := d.layouts.Load(namesOf(sub))
 	l, ok := stored.(layout)
 	return l, ok && sub.Queue == "" && l.ordered() != sub.Unordered
 }
 
 // agreeOnLayout also reports whether the subscription is new.
-func (t *Transport) agreeOnLayout(s *session, sub transports.Subscription) (l layout, fresh bool, err error) {
+func (d *declarer) agreeOnLayout(s *session, sub transports.Subscription) (l layout, fresh bool, err error) {
 	var want layout
 	if !sub.Unordered {
-		known, _ := t.knownLayout(sub)
+		known, _ := d.knownLayout(sub)
 		want.partitions = cmp.Or(sub.Config.Partitions, known.partitions, transports.DefaultPartitions)
-		want.prefetch = cmp.Or(t.opts.Prefetch, known.prefetch, defaultPrefetch)
+		want.prefetch = cmp.Or(d.opts.Prefetch, known.prefetch, defaultPrefetch)
 	}
 	if sub.Config.Exchange != "" {
 		// A user who declares nothing needs no right on it, and checks the binding instead.
@@ -130,10 +176,10 @@ func (t *Transport) agreeOnLayout(s *session, sub transports.Subscription) (l la
 			return want, false, err
 		}
 	}
-	if t.opts.NoDeclare {
-		l, err = s.findLayout(namesOf(sub), want)
-	} else if l, fresh, err = s.surviving(namesOf(sub), want); err == nil {
-		l, err = s.pinLayout(namesOf(sub), l)
+	if d.opts.NoDeclare {
+		l, err = findLayout(s, namesOf(sub), want)
+	} else if l, fresh, err = surviving(s, namesOf(sub), want); err == nil {
+		l, err = pinLayout(s, namesOf(sub), l)
 	}
 	switch {
 	case err != nil:
@@ -142,37 +188,30 @@ func (t *Transport) agreeOnLayout(s *session, sub transports.Subscription) (l la
 	case sub.Resuming || sub.Unordered:
 	case sub.Config.Partitions != 0 && l.partitions != want.partitions:
 		err = fmt.Errorf("%w: field Partitions is %d, and the subscription has %d", transports.ErrMismatch, want.partitions, l.partitions)
-	case t.opts.Prefetch != 0 && l.prefetch != want.prefetch:
+	case d.opts.Prefetch != 0 && l.prefetch != want.prefetch:
 		err = fmt.Errorf("%w: the prefetch is %d, and the subscription has %d; members that differ would reorder keys",
 			transports.ErrMismatch, want.prefetch, l.prefetch)
 	}
 	return l, fresh, err
 }
 
-// declareAll keeps the order that [session.findHistory] relies on.
-func (s *session) declareAll(sub transports.Subscription, l layout, recordSource bool) error {
+// declareAll keeps the order that [findHistory] relies on.
+func declareAll(s *session, sub transports.Subscription, l layout, recordSource bool) error {
 	// A fault of the dead letters must not keep a running subscription from being bound again.
-	deadErr := s.declare(deadLetterTopology(sub))
+	deadErr := declareSet(s, deadLetterTopology(sub))
 	if deadErr != nil && !sub.Resuming {
 		return deadErr
 	}
 	backlog := backlogTopology(sub, l)
-	err := s.declare(topology{Exchanges: backlog.Exchanges})
+	err := declareSet(s, set{Exchanges: backlog.Exchanges})
 	if err == nil && recordSource {
-		err = s.pinSource(sub, l)
+		err = pinSource(s, sub, l)
 	}
 	if err == nil {
-		err = s.declare(topology{Queues: backlog.Queues, Bindings: backlog.Bindings})
+		err = declareSet(s, set{Queues: backlog.Queues, Bindings: backlog.Bindings})
 	}
 	if err == nil && l.ordered() {
-		err = s.declare(slotTopology(namesOf(sub), l.partitions))
+		err = declareSet(s, slotTopology(namesOf(sub), l.partitions))
 	}
 	return cmp.Or(err, deadErr)
-}
-
-func (t *Transport) provide(s *session, needed topology) error {
-	if t.opts.NoDeclare {
-		return s.find(needed)
-	}
-	return s.declare(needed)
 }

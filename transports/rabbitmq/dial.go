@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"strings"
 	"sync"
@@ -16,9 +17,22 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
+// dialSettings say where and how to connect.
+type dialSettings struct {
+	Addresses      []string
+	Vhost          string
+	Auth           amqp.Authentication
+	Heartbeat      time.Duration
+	ConnectTimeout time.Duration // for each host
+	TLS            *tls.Config
+	ClientName     string
+	Configure      func(*amqp.Config)
+	Logger         *slog.Logger
+}
+
 // dialer makes a transport's connections, and owns them and their goroutines.
 type dialer struct {
-	settings
+	dialSettings
 	preferred atomic.Int32 // the host to try first
 
 	life context.Context //nolint:containedctx // ends at Close
@@ -28,8 +42,9 @@ type dialer struct {
 	running sync.WaitGroup
 }
 
-func newDialer(s settings) *dialer {
-	d := &dialer{settings: s}
+// newDialer makes no connection yet.
+func newDialer(s dialSettings) *dialer {
+	d := &dialer{dialSettings: s}
 	d.life, d.end = context.WithCancel(context.Background())
 	return d
 }
@@ -45,6 +60,7 @@ func (d *dialer) spawn(f func()) error {
 	return nil
 }
 
+// close ends every connection, and waits for their goroutines.
 func (d *dialer) close() {
 	d.mu.Lock()
 	d.end()
@@ -61,9 +77,9 @@ func (d *dialer) dial(ctx context.Context, role string) (*connection, error) {
 
 	var refusals, faults error
 	first := int(d.preferred.Load())
-	for i := range d.addresses {
-		host := (first + i) % len(d.addresses)
-		address := d.addresses[host]
+	for i := range d.Addresses {
+		host := (first + i) % len(d.Addresses)
+		address := d.Addresses[host]
 		c, err := d.dialHost(ctx, address, role)
 		switch sent := reply(err); {
 		case err == nil:
@@ -75,7 +91,7 @@ func (d *dialer) dial(ctx context.Context, role string) (*connection, error) {
 		case sent.Code == amqp.AccessRefused:
 			refusals = inOneLine(refusals, fmt.Errorf("%s refused the credentials: check the user and the password (%w)", address, err))
 		case sent.Code == amqp.NotAllowed && strings.Contains(sent.Reason, "vhost"):
-			refusals = inOneLine(refusals, fmt.Errorf("%s refused access to virtual host %q (%w)", address, d.vhost, err))
+			refusals = inOneLine(refusals, fmt.Errorf("%s refused access to virtual host %q (%w)", address, d.Vhost, err))
 		case sent.Code == amqp.NotAllowed:
 			refusals = inOneLine(refusals, fmt.Errorf("%s refused the connection (%w)", address, err))
 		default:
@@ -100,7 +116,7 @@ func inOneLine(a, b error) error {
 }
 
 func (d *dialer) passOver(host int) {
-	d.preferred.CompareAndSwap(int32(host), int32((host+1)%len(d.addresses)))
+	d.preferred.CompareAndSwap(int32(host), int32((host+1)%len(d.Addresses)))
 }
 
 // leaveIfRefused makes the next dial begin elsewhere if the node ends c over a
@@ -138,7 +154,7 @@ func (c *connection) user() string {
 const handshakeBroke = "the AMQP handshake broke off (check the port, and amqp:// against amqps://): %w"
 
 func (d *dialer) dialHost(ctx context.Context, address, role string) (*connection, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, d.connectTimeout, fmt.Errorf("no answer in %v", d.connectTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, d.ConnectTimeout, fmt.Errorf("no answer in %v", d.ConnectTimeout))
 	defer cancel()
 	config := d.config(role)
 	sock, err := openSocket(ctx, address, config)
@@ -151,7 +167,7 @@ func (d *dialer) dialHost(ctx context.Context, address, role string) (*connectio
 	}
 	stop := context.AfterFunc(ctx, func() { sock.fail(context.Cause(ctx)) })
 	client, err := amqp.Open(sock, config)
-	if err == nil && len(d.addresses) > 1 {
+	if err == nil && len(d.Addresses) > 1 {
 		err = tryChannel(client)
 	}
 	if !stop() {
@@ -168,16 +184,16 @@ func (d *dialer) dialHost(ctx context.Context, address, role string) (*connectio
 		return nil, err
 	}
 	sock.silence.Store(int64(2 * client.Config.Heartbeat))
-	_ = sock.raw.SetReadDeadline(time.Now().Add(2 * max(client.Config.Heartbeat, d.heartbeat))) // for the read under way
+	_ = sock.raw.SetReadDeadline(time.Now().Add(2 * max(client.Config.Heartbeat, d.Heartbeat))) // for the read under way
 	return newConnection(d, client, sock, address, role)
 }
 
 func (d *dialer) config(role string) amqp.Config {
 	config := amqp.Config{
-		SASL: []amqp.Authentication{d.auth}, Vhost: d.vhost, Heartbeat: d.heartbeat, Locale: "en_US",
+		SASL: []amqp.Authentication{d.Auth}, Vhost: d.Vhost, Heartbeat: d.Heartbeat, Locale: "en_US",
 		TLSClientConfig: d.TLS.Clone(), Properties: amqp.NewConnectionProperties(),
 	}
-	if plain, ok := d.auth.(*amqp.PlainAuth); ok {
+	if plain, ok := d.Auth.(*amqp.PlainAuth); ok {
 		config.SASL[0] = new(*plain) // the hook may change it
 	}
 	config.Properties["product"] = "Lanebus"
@@ -224,10 +240,7 @@ func openSocket(ctx context.Context, address string, config amqp.Config) (*socke
 		return nil, err
 	}
 	var stream io.ReadWriter = raw
-	if secure := config.TLSClientConfig.Clone(); secure != nil {
-		host, _, _ := net.SplitHostPort(address)
-		secure.ServerName = cmp.Or(secure.ServerName, host)
-		client := tls.Client(raw, secure)
+	if client := secured(raw, address, config); client != nil {
 		if err := client.HandshakeContext(ctx); err != nil {
 			_ = raw.Close()
 			return nil, fmt.Errorf("TLS handshake: %w", err)
@@ -235,6 +248,17 @@ func openSocket(ctx context.Context, address string, config amqp.Config) (*socke
 		stream = client
 	}
 	return newSocket(raw, stream), nil
+}
+
+// secured returns nil if the connection is not to be encrypted.
+func secured(raw net.Conn, address string, config amqp.Config) *tls.Conn {
+	secure := config.TLSClientConfig.Clone()
+	if secure == nil {
+		return nil
+	}
+	host, _, _ := net.SplitHostPort(address)
+	secure.ServerName = cmp.Or(secure.ServerName, host)
+	return tls.Client(raw, secure)
 }
 
 func dialTCP(ctx context.Context, address string, custom func(network, address string) (net.Conn, error)) (net.Conn, error) {

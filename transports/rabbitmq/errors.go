@@ -1,6 +1,7 @@
 package rabbitmq
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -10,10 +11,7 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-var (
-	errClosed    = fmt.Errorf("the transport is %w", transports.ErrClosed)
-	errNoHistory = fmt.Errorf("RabbitMQ is a broker, not a log, and keeps no history to start from or rewind to: %w", errors.ErrUnsupported)
-)
+var errClosed = fmt.Errorf("the transport is %w", transports.ErrClosed)
 
 // reply returns the error that the broker itself sent, or an empty one.
 func reply(err error) *amqp.Error {
@@ -58,4 +56,28 @@ func isRefusal(err error) bool {
 		return true
 	}
 	return errors.Is(err, transports.ErrNotFound) || errors.Is(err, transports.ErrMismatch) || errors.Is(err, errors.ErrUnsupported)
+}
+
+// failed names the package in an error that leaves it.
+func failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("rabbitmq: %w", err)
+}
+
+// aboutSubscription is failed, with the subscription named.
+func aboutSubscription(sub transports.Subscription, err error) error {
+	if err == nil {
+		return nil
+	}
+	return failed(fmt.Errorf("subscription %q of topic %q: %w", sub.Name, sub.Topic, err))
+}
+
+// unlessStopped drops an error that a stop has caused.
+func unlessStopped(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // a stop is no fault
+	}
+	return err
 }

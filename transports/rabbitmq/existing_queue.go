@@ -15,11 +15,11 @@ import (
 const safeDeliveryLimit = 1000
 
 // declareOnQueue prepares a subscription that consumes someone else's queue.
-func (t *Transport) declareOnQueue(s *session, sub transports.Subscription, v *inventory) error {
+func (d *declarer) declareOnQueue(s *session, sub transports.Subscription, v *inventory) error {
 	if v.parts == nil {
 		v.expect(sub, layout{})
 	}
-	if err := v.survey(s, sub, false, !t.opts.NoDeclare); err != nil {
+	if err := v.survey(s, sub, false, !d.opts.NoDeclare); err != nil {
 		return err
 	}
 	if _, err := s.findQueue(sub.Queue); err != nil {
@@ -28,7 +28,7 @@ func (t *Transport) declareOnQueue(s *session, sub transports.Subscription, v *i
 	if err := v.checkQueue(s, sub.Queue); err != nil {
 		return err
 	}
-	if t.opts.NoDeclare {
+	if d.opts.NoDeclare {
 		return v.verdict(sub)
 	}
 	needed := deadLetterTopology(sub)
@@ -39,7 +39,7 @@ func (t *Transport) declareOnQueue(s *session, sub transports.Subscription, v *i
 			}
 		}
 	}
-	if err := s.declare(needed); err != nil {
+	if err := declareSet(s, needed); err != nil {
 		return err
 	}
 	return v.settle(s, sub)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"math/big"
 	"slices"
 	"strconv"
@@ -17,6 +18,9 @@ import (
 )
 
 const (
+	// maxShortString is the most bytes in one of AMQP's names or properties.
+	maxShortString = math.MaxUint8
+
 	// headerCut counts the headers that a dead letter could not keep whole.
 	headerCut = transports.HeaderDeadPrefix + "headers-cut"
 

@@ -65,9 +65,9 @@ func (f *findings) take() (gaps []int, fault error) {
 	return gaps, f.fault
 }
 
-func (t *Transport) inventoryOf(sub transports.Subscription) *inventory {
-	stored, _ := t.inventories.LoadOrStore(sealOf(sub), &inventory{
-		inspector: t.inspector, log: t.opts.Logger.With("topic", sub.Topic, "subscription", sub.Name),
+func (d *declarer) inventoryOf(sub transports.Subscription) *inventory {
+	stored, _ := d.inventories.LoadOrStore(sealOf(sub), &inventory{
+		inspector: d.inspector, log: d.log.With("topic", sub.Topic, "subscription", sub.Name),
 	})
 	v, _ := stored.(*inventory)
 	return v
@@ -114,13 +114,13 @@ func (v *inventory) settle(s *session, sub transports.Subscription) error {
 		return nil
 	}
 	var lacking []part
-	needed := topology{Exchanges: []exchange{marker(namesOf(sub).witness())}}
+	needed := set{Exchanges: []exchange{marker(namesOf(sub).witness())}}
 	for _, p := range v.parts {
 		if p.role == witness && v.seen[p] != present {
 			lacking, needed.Bindings = append(lacking, p), append(needed.Bindings, p.binding)
 		}
 	}
-	err := s.declare(needed)
+	err := declareSet(s, needed)
 	if v.noWitnesses = reply(err).Code == amqp.AccessRefused; v.noWitnesses {
 		return nil
 	}

@@ -2,16 +2,14 @@ package rabbitmq
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/lanebus/lanebus/transports"
 )
 
-// Lag implements [transports.LagReader]. The broker counts only the messages
-// that it has not yet sent to a member, and cannot tell their age.
-func (t *Transport) Lag(ctx context.Context, sub transports.Subscription) (transports.Lag, error) {
-	lag, err := askControl(ctx, t, func(s *session) (lag transports.Lag, err error) {
-		queues, err := t.findQueues(s, sub)
+// lag counts the messages that the broker has not yet sent to a member.
+func (d *declarer) lag(ctx context.Context, sub transports.Subscription) (transports.Lag, error) {
+	lag, err := ask(ctx, d.control, func(s *session) (lag transports.Lag, err error) {
+		queues, err := d.findQueues(s, sub)
 		if err != nil {
 			return lag, err
 		}
@@ -43,7 +41,7 @@ func countInSlots(s *session, n names, queues int) (members int) {
 }
 
 // findQueues names a subscription's queues, and creates nothing.
-func (t *Transport) findQueues(s *session, sub transports.Subscription) ([]string, error) {
+func (d *declarer) findQueues(s *session, sub transports.Subscription) ([]string, error) {
 	if err := sub.CheckNames(); err != nil {
 		return nil, err
 	}
@@ -51,26 +49,13 @@ func (t *Transport) findQueues(s *session, sub transports.Subscription) ([]strin
 		return []string{sub.Queue}, nil
 	}
 	guess := transports.DefaultPartitions
-	if last, ok := t.counts.Load(namesOf(sub)); ok {
+	if last, ok := d.counts.Load(namesOf(sub)); ok {
 		guess, _ = last.(int)
 	}
-	partitions, err := s.findPartitions(namesOf(sub), guess)
+	partitions, err := findPartitions(s, namesOf(sub), guess)
 	if err != nil {
 		return nil, err
 	}
-	t.counts.Store(namesOf(sub), partitions)
+	d.counts.Store(namesOf(sub), partitions)
 	return layout{partitions: partitions}.queues(sub), nil
-}
-
-func aboutSubscription(sub transports.Subscription, err error) error {
-	if err == nil {
-		return nil
-	}
-	return failed(fmt.Errorf("subscription %q of topic %q: %w", sub.Name, sub.Topic, err))
-}
-
-// Rewind implements [transports.Rewinder] by saying why it cannot be done, with
-// an error that wraps [errors.ErrUnsupported].
-func (t *Transport) Rewind(context.Context, transports.Subscription, transports.Target, bool) ([]transports.Move, error) {
-	return nil, failed(errNoHistory)
 }

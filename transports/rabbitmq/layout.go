@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"strconv"
 
@@ -13,8 +14,8 @@ import (
 )
 
 const (
-	defaultPrefetch     = 256
-	prefetchPerListener = 8
+	defaultPrefetch = 256
+	maxPrefetch     = math.MaxUint16 // AMQP counts it in 16 bits
 
 	alternateExchange = "alternate-exchange"
 )
@@ -66,30 +67,30 @@ func parseSettingsReply(reason string) (layout, error) {
 }
 
 // pinLayout returns the subscription's layout, which is want if it had none.
-func (s *session) pinLayout(n names, want layout) (layout, error) {
-	err := s.declareExchange(settingsMarker(n, want))
+func pinLayout(s *session, n names, want layout) (layout, error) {
+	err := declareExchange(s, settingsMarker(n, want))
 	if reply(err).Code != amqp.PreconditionFailed {
 		return want, err
 	}
 	l, err := parseSettingsReply(reply(err).Reason)
 	if errors.Is(err, errReplyCut) { // it ends at 255 bytes, and long names come first
-		return s.findLayout(n, want)
+		return findLayout(s, n, want)
 	}
 	return l, err
 }
 
 // findLayout reads the layout without creating anything. The prefetch can only
 // be confirmed, not found.
-func (s *session) findLayout(n names, guess layout) (layout, error) {
+func findLayout(s *session, n names, guess layout) (layout, error) {
 	if err := s.findExchange(n.settings()); err != nil {
 		return layout{}, err
 	}
-	return s.findMarkedLayout(n, guess)
+	return findMarkedLayout(s, n, guess)
 }
 
 // surviving returns the layout of queues whose settings were deleted, and want if
 // there are no such queues. Another layout would bind each key to a second queue.
-func (s *session) surviving(n names, want layout) (l layout, fresh bool, err error) {
+func surviving(s *session, n names, want layout) (l layout, fresh bool, err error) {
 	if settled, err := found(s.findExchange(n.settings())); settled || err != nil {
 		return want, false, err
 	}
@@ -97,7 +98,7 @@ func (s *session) surviving(n names, want layout) (l layout, fresh bool, err err
 		if _, err = s.findQueue(name); isDeleted(err) || reply(err).Code == amqp.AccessRefused {
 			continue
 		}
-		if l, err = s.findMarkedLayout(n, want); errors.Is(err, errNoMarker) {
+		if l, err = findMarkedLayout(s, n, want); errors.Is(err, errNoMarker) {
 			return want, false, nil
 		}
 		return l, false, err
@@ -105,8 +106,8 @@ func (s *session) surviving(n names, want layout) (l layout, fresh bool, err err
 	return want, true, nil
 }
 
-func (s *session) findMarkedLayout(n names, guess layout) (l layout, err error) {
-	if l.partitions, err = s.findMarkedPartitions(n, guess.partitions); err != nil || !l.ordered() {
+func findMarkedLayout(s *session, n names, guess layout) (l layout, err error) {
+	if l.partitions, err = findMarkedPartitions(s, n, guess.partitions); err != nil || !l.ordered() {
 		return l, err
 	}
 	for _, l.prefetch = range [...]int{cmp.Or(guess.prefetch, defaultPrefetch), defaultPrefetch} {
@@ -118,17 +119,17 @@ func (s *session) findMarkedLayout(n names, guess layout) (l layout, err error) 
 		transports.ErrMismatch, n.prefetchMarker(cmp.Or(guess.prefetch, defaultPrefetch)))
 }
 
-func (s *session) findPartitions(n names, guess int) (int, error) {
+func findPartitions(s *session, n names, guess int) (int, error) {
 	if err := s.findExchange(n.settings()); err != nil {
 		return 0, err
 	}
-	return s.findMarkedPartitions(n, guess)
+	return findMarkedPartitions(s, n, guess)
 }
 
 var errNoMarker = fmt.Errorf("%w: the subscription is half declared, or is from a later Lanebus", transports.ErrNotFound)
 
 // findMarkedPartitions tries the likely counts first, as the broker logs each miss.
-func (s *session) findMarkedPartitions(n names, guess int) (int, error) {
+func findMarkedPartitions(s *session, n names, guess int) (int, error) {
 	candidates := []int{guess, transports.DefaultPartitions, 0, 4, 16, 1, 2, 32, buckets}
 	for count := range buckets {
 		candidates = append(candidates, count)

@@ -22,7 +22,7 @@ func TestLedgerReportsOnlyAMessageThatMuchHasPassed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var log strings.Builder
-			l := ledger{prefetch: defaultPrefetch, log: slog.New(slog.NewTextHandler(&log, nil))}
+			l := ledger{prefetch: 256, log: slog.New(slog.NewTextHandler(&log, nil))}
 			for at := int64(1); at <= count; at++ {
 				l.add(&transports.Delivery{Position: at, Message: transports.Message{Key: "k" + strconv.FormatInt(at, 10), ID: "m", Body: body}})
 				l.review(new(test.progress(at)))

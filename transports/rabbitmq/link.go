@@ -87,3 +87,29 @@ func (l *link) redial(before *attempt[*connection]) (*connection, error) {
 	}
 	return c, err
 }
+
+// ask runs requests on a shared connection. They take no context, so if ctx ends
+// they go on alone until they are answered or the connection ends.
+func ask[T any](ctx context.Context, l *link, requests func(*session) (T, error)) (value T, err error) {
+	c, err := l.get(ctx)
+	if err == nil {
+		err = c.reserveChannel(ctx)
+	}
+	if err != nil {
+		return value, err
+	}
+	value, err = start(c.dialer, func() (T, error) {
+		defer c.releaseChannel()
+		s := &session{conn: c}
+		defer s.close()
+		value, err := requests(s)
+		return value, c.explain(err)
+	}).wait(ctx)
+	return value, classify(err)
+}
+
+// do is [ask] for requests with no result.
+func (l *link) do(ctx context.Context, requests func(*session) error) error {
+	_, err := ask(ctx, l, func(s *session) (struct{}, error) { return struct{}{}, requests(s) })
+	return err
+}

@@ -1,11 +1,8 @@
 package rabbitmq
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
 	"fmt"
-	"net"
 	"strings"
 	"time"
 
@@ -74,10 +71,8 @@ func openManagementLink(ctx context.Context, c *connection) (*managementLink, er
 		return nil, err
 	}
 	stream := raw
-	if secure := config.TLSClientConfig.Clone(); secure != nil {
-		host, _, _ := net.SplitHostPort(c.address)
-		secure.ServerName = cmp.Or(secure.ServerName, host)
-		stream = tls.Client(raw, secure)
+	if client := secured(raw, c.address, config); client != nil {
+		stream = client
 	}
 	options := &amqp10.ConnOptions{
 		HostName: "vhost:" + config.Vhost, IdleTimeout: -1, // each request has a timeout

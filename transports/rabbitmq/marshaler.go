@@ -13,17 +13,14 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-// Marshaler is watermill-amqp's interface of that name, so its marshalers and a
-// team's own fit. It sees string headers only, and none that start with
-// "lanebus-": the transport adds those afterwards, and makes every message
-// persistent. It is called concurrently.
-type Marshaler interface {
+// marshaler is the public package's Marshaler.
+type marshaler interface {
 	Marshal(msg *message.Message) (amqp.Publishing, error)
 	Unmarshal(delivery amqp.Delivery) (*message.Message, error)
 }
 
 // marshal rewrites a publishing from the built-in format to the marshaler's.
-func marshal(marshaler Marshaler, plain amqp.Publishing) (p amqp.Publishing, err error) {
+func marshal(custom marshaler, plain amqp.Publishing) (p amqp.Publishing, err error) {
 	defer blameMarshaler(&err)
 	msg := message.NewMessage(headerText(plain.Headers[transports.HeaderID]), plain.Body)
 	own, others := splitHeaders(plain.Headers)
@@ -31,7 +28,7 @@ func marshal(marshaler Marshaler, plain amqp.Publishing) (p amqp.Publishing, err
 	for name, value := range others {
 		msg.Metadata[name] = headerText(value)
 	}
-	if p, err = marshaler.Marshal(msg); err != nil {
+	if p, err = custom.Marshal(msg); err != nil {
 		return p, err
 	}
 	for name, value := range p.Headers {
@@ -44,12 +41,12 @@ func marshal(marshaler Marshaler, plain amqp.Publishing) (p amqp.Publishing, err
 }
 
 // unmarshal rewrites a delivery from the marshaler's format to the built-in one.
-func unmarshal(marshaler Marshaler, d amqp.Delivery) (plain amqp.Delivery, err error) {
+func unmarshal(custom marshaler, d amqp.Delivery) (plain amqp.Delivery, err error) {
 	defer blameMarshaler(&err)
 	var own amqp.Table
 	own, d.Headers = splitHeaders(d.Headers)
 	d.Acknowledger = nil
-	msg, err := marshaler.Unmarshal(d)
+	msg, err := custom.Unmarshal(d)
 	if err != nil {
 		return plain, err
 	}

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
@@ -51,10 +51,17 @@ type Options struct {
 	Logger *slog.Logger
 }
 
+// Marshaler is watermill-amqp's interface of that name, so its marshalers and a
+// team's own fit. It sees string headers only, and none that start with
+// "lanebus-": the transport adds those afterwards, and makes every message
+// persistent. It is called concurrently.
+type Marshaler interface {
+	Marshal(msg *message.Message) (amqp.Publishing, error)
+	Unmarshal(delivery amqp.Delivery) (*message.Message, error)
+}
+
 const (
 	defaultHeartbeat = 10 * time.Second
-	maxPrefetch      = math.MaxUint16
-	maxShortString   = math.MaxUint8
 
 	// connectBudget is shared by the hosts, so that a dead cluster is reported as
 	// soon as a dead node is.
@@ -65,11 +72,7 @@ const (
 // settings are the options and the URL, merged and checked.
 type settings struct {
 	Options
-	addresses      []string
-	vhost          string
-	auth           amqp.Authentication
-	heartbeat      time.Duration
-	connectTimeout time.Duration // for each host
+	dial dialSettings
 }
 
 func newSettings(u transports.URL, opts Options) (settings, error) {
@@ -81,7 +84,7 @@ func newSettings(u transports.URL, opts Options) (settings, error) {
 	default:
 		return settings{}, fmt.Errorf("the URL's scheme is %q, want amqp or amqps", u.Scheme)
 	}
-	s := settings{Options: opts, addresses: u.Addresses(port), vhost: cmp.Or(strings.TrimPrefix(u.Path, "/"), "/")}
+	s := settings{Options: opts, dial: dialSettings{Addresses: u.Addresses(port), Vhost: cmp.Or(strings.TrimPrefix(u.Path, "/"), "/")}}
 	s.Logger = cmp.Or(s.Logger, slog.Default())
 	s.ClientName = cmp.Or(s.ClientName, filepath.Base(os.Args[0]))
 
@@ -95,18 +98,19 @@ func newSettings(u transports.URL, opts Options) (settings, error) {
 		"prefetch":           params.Number(&s.Prefetch, maxPrefetch),
 	})}
 	faults = append(faults, s.readAuth(u, mechanism), s.readTLS(u, files))
-	s.heartbeat = cmp.Or(time.Duration(heartbeatSeconds)*time.Second, defaultHeartbeat)
-	s.connectTimeout = cmp.Or(time.Duration(connectMillis)*time.Millisecond,
-		max(connectBudget/time.Duration(max(len(s.addresses), 1)), minConnectTimeout))
+	s.dial.Heartbeat = cmp.Or(time.Duration(heartbeatSeconds)*time.Second, defaultHeartbeat)
+	s.dial.ConnectTimeout = cmp.Or(time.Duration(connectMillis)*time.Millisecond,
+		max(connectBudget/time.Duration(max(len(s.dial.Addresses), 1)), minConnectTimeout))
 	if opts.Prefetch < 0 || opts.Prefetch > maxPrefetch {
 		faults = append(faults, fmt.Errorf("field Prefetch is %d, want 0 to %d", opts.Prefetch, maxPrefetch))
 	}
-	if len(s.addresses) == 0 {
+	if len(s.dial.Addresses) == 0 {
 		faults = append(faults, errors.New("the URL has no host"))
 	}
-	if len(s.vhost) > maxShortString {
-		faults = append(faults, fmt.Errorf("the virtual host is %d bytes, the limit is %d", len(s.vhost), maxShortString))
+	if len(s.dial.Vhost) > maxShortString {
+		faults = append(faults, fmt.Errorf("the virtual host is %d bytes, the limit is %d", len(s.dial.Vhost), maxShortString))
 	}
+	s.dial.TLS, s.dial.ClientName, s.dial.Configure, s.dial.Logger = s.TLS, s.ClientName, s.Configure, s.Logger
 	return s, errors.Join(faults...)
 }
 
@@ -116,9 +120,9 @@ func (s *settings) readAuth(u transports.URL, mechanism string) error {
 	}
 	switch strings.ToLower(mechanism) {
 	case "", "plain":
-		s.auth = &amqp.PlainAuth{Username: u.User, Password: u.Password}
+		s.dial.Auth = &amqp.PlainAuth{Username: u.User, Password: u.Password}
 	case "external":
-		s.auth = &amqp.ExternalAuth{}
+		s.dial.Auth = &amqp.ExternalAuth{}
 	default:
 		return fmt.Errorf("URL parameter auth_mechanism is %q, want plain or external", mechanism)
 	}

@@ -1,14 +1,17 @@
 package rabbitmq
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	watermillamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
+
 	"github.com/lanebus/lanebus/transports"
 )
+
+var _ Marshaler = watermillamqp.Marshaler(nil)
 
 func settingsOf(url string, opts Options) (settings, error) {
 	u, err := transports.ParseURL(url)
@@ -21,12 +24,12 @@ func settingsOf(url string, opts Options) (settings, error) {
 func TestURLOverridesTheOptions(t *testing.T) {
 	s, err := settingsOf("amqps://a,b:1/%2Fshop?prefetch=9&declare=true&heartbeat=3&client_name=url",
 		Options{Prefetch: 1, NoDeclare: true, ClientName: "options"})
-	if err != nil || !slices.Equal(s.addresses, []string{"a:5671", "b:1"}) || s.vhost != "/shop" || s.TLS == nil ||
-		s.Prefetch != 9 || s.NoDeclare || s.heartbeat != 3*time.Second || s.connectTimeout != 4*time.Second || s.ClientName != "url" {
+	if err != nil || !slices.Equal(s.dial.Addresses, []string{"a:5671", "b:1"}) || s.dial.Vhost != "/shop" || s.TLS == nil ||
+		s.Prefetch != 9 || s.NoDeclare || s.dial.Heartbeat != 3*time.Second || s.dial.ConnectTimeout != 4*time.Second || s.ClientName != "url" {
 		t.Errorf("got %+v (%v)", s, err)
 	}
 	for _, url := range []string{"amqp://h", "amqp://h/", "amqp://h/%2f"} {
-		if s, err := settingsOf(url, Options{}); err != nil || s.vhost != "/" || s.TLS != nil || s.addresses[0] != "h:5672" {
+		if s, err := settingsOf(url, Options{}); err != nil || s.dial.Vhost != "/" || s.TLS != nil || s.dial.Addresses[0] != "h:5672" {
 			t.Errorf("%s: got %+v (%v)", url, s, err)
 		}
 	}
@@ -68,38 +71,8 @@ func FuzzURL(f *testing.F) {
 		switch {
 		case err != nil && strings.Contains(err.Error(), password) && !strings.Contains(rest, password):
 			t.Fatalf("the error shows the password: %v", err)
-		case err == nil && (len(s.addresses) == 0 || s.vhost == "" || s.Prefetch < 0 || s.Prefetch > maxPrefetch || s.heartbeat <= 0 || s.connectTimeout <= 0):
+		case err == nil && (len(s.dial.Addresses) == 0 || s.dial.Vhost == "" || s.Prefetch < 0 || s.Prefetch > maxPrefetch || s.dial.Heartbeat <= 0 || s.dial.ConnectTimeout <= 0):
 			t.Fatalf("accepted as %+v", s)
-		}
-	})
-}
-
-const replyStem = "PRECONDITION_FAILED - inequivalent arg 'alternate-exchange' for exchange 's.t:settings' in vhost '/': received 'lanebus:v1:8:256' but current is "
-
-func TestSettingsAreReadFromTheBrokersReply(t *testing.T) {
-	for current, want := range map[string]struct {
-		layout layout
-		err    error
-	}{
-		"'lanebus:v1:3:64'":       {layout: layout{3, 64}},
-		"'lanebus:v1:0:0'":        {},
-		"'lanebus:v1:3:64:later'": {layout: layout{3, 64}},
-		"'lanebus:v1:3:6...":      {err: errReplyCut},
-		"'lanebus:v2:other'":      {err: transports.ErrMismatch},
-		"'lanebus:v1:99:64'":      {err: transports.ErrMismatch},
-	} {
-		if got, err := parseSettingsReply(replyStem + current); got != want.layout || !errors.Is(err, want.err) {
-			t.Errorf("%s: got %+v (%v), want %+v", current, got, err, want)
-		}
-	}
-}
-
-func FuzzSettingsReply(f *testing.F) {
-	f.Add(replyStem + "'lanebus:v1:3:64'")
-	f.Add(replyStem + "'lanebus:v1:3:0'")
-	f.Fuzz(func(t *testing.T, reason string) {
-		if l, err := parseSettingsReply(reason); err == nil && (l.partitions > buckets || l.prefetch > maxPrefetch || l.ordered() && l.prefetch < 1) {
-			t.Fatalf("accepted %+v", l)
 		}
 	})
 }

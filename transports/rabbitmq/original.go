@@ -35,7 +35,9 @@ type original struct {
 	unmarshaled uint64 // the hash of such a changed body, or else 0
 }
 
-func bodyHash(body []byte) uint64 { return maphash.Bytes(fingerprintSeed, body) | 1 }
+var bodySeed = maphash.MakeSeed()
+
+func bodyHash(body []byte) uint64 { return maphash.Bytes(bodySeed, body) | 1 }
 
 func newOriginal(d *amqp.Delivery, read transports.Message) *original {
 	o := &original{read: read, sent: amqp.Publishing{

@@ -26,7 +26,7 @@ var (
 
 // outlet is a channel in confirm mode that concurrent callers share.
 type outlet struct {
-	conn     *connection
+	pool     *pool
 	ch       *amqp.Channel
 	exchange string
 	returns  chan amqp.Return
@@ -54,9 +54,9 @@ type flight struct {
 	returned    bool
 }
 
-func newOutlet(c *connection, ch *amqp.Channel, exchange string) *outlet {
+func newOutlet(p *pool, ch *amqp.Channel, exchange string) *outlet {
 	return &outlet{
-		conn: c, ch: ch, exchange: exchange, wake: make(chan struct{}, 1),
+		pool: p, ch: ch, exchange: exchange, wake: make(chan struct{}, 1),
 		returns: ch.NotifyReturn(make(chan amqp.Return, 32)),
 		closes:  ch.NotifyClose(make(chan *amqp.Error, 1)),
 	}
@@ -182,7 +182,7 @@ func (o *outlet) abandon() {
 	for ret := range o.returns {
 		o.match(&ret)
 	}
-	cause := o.conn.explain(closeReason(o.closes))
+	cause := o.pool.conn.explain(closeReason(o.closes))
 	o.adopt()
 
 	// The broker discards the message that it objects to and all that follow it.
@@ -198,7 +198,7 @@ func (o *outlet) abandon() {
 		discarded--
 		if found := sizeLimitReply.FindStringSubmatch(sent.Reason); found != nil {
 			limit, _ := strconv.Atoi(found[1]) // digits only
-			o.conn.bodyLimit.Store(int64(limit))
+			o.pool.bodyLimit.Store(int64(limit))
 			if offender = slices.IndexFunc(o.flights, func(f flight) bool { return f.size > limit }); offender >= 0 {
 				discarded = offender
 			}
@@ -207,7 +207,7 @@ func (o *outlet) abandon() {
 	for i := range o.flights {
 		switch f := &o.flights[i]; {
 		case i == offender:
-			o.record(f, transports.Refused, fmt.Errorf("%w: %w", transports.ErrInvalid, bodyTooLarge(f.size, o.conn.bodyLimit.Load())))
+			o.record(f, transports.Refused, fmt.Errorf("%w: %w", transports.ErrInvalid, bodyTooLarge(f.size, o.pool.bodyLimit.Load())))
 		case i >= discarded:
 			o.record(f, transports.Refused, cause)
 		default:

@@ -1,7 +1,6 @@
 package rabbitmq
 
 import (
-	"context"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -10,23 +9,32 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-const (
-	// keptOutlets is well below the 2,047 channels that a broker allows by default.
-	keptOutlets = 128
+// keptOutlets is well below the 2,047 channels that a broker allows by default.
+const keptOutlets = 128
 
-	// evictionPace is how long a request waits for an evicted channel to get its
-	// confirms and close, before it evicts another.
-	evictionPace = 100 * time.Millisecond
-)
-
-// outlets are a connection's publishing channels, one for each exchange. The
+// pool is a connection's publisher channels, one for each exchange. The
 // broker refuses a message by closing its channel, so topics do not share one.
-type outlets struct {
+type pool struct {
+	conn      *connection
+	bodyLimit atomic.Int64 // the broker's max_message_size, once it has named it
+
 	mu         sync.Mutex
 	byExchange map[string]*keptOutlet
+}
 
-	sized    sync.Once
-	reserved chan struct{} // has room for channel_max
+// poolOf keeps one pool for the live connection, or a topic would have two channels and no order.
+func (p *publisher) poolOf(c *connection) *pool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.pool != nil && p.pool.conn == c {
+		return p.pool
+	}
+	fresh := &pool{conn: c, byExchange: map[string]*keptOutlet{}}
+	if c.alive() { // so it is the latest, and not that of a caller who was slow to get here
+		p.pool = fresh
+		c.reclaim.Store(new(fresh.evictOne))
+	}
+	return fresh
 }
 
 type keptOutlet struct {
@@ -39,18 +47,14 @@ type keptOutlet struct {
 
 // outletFor counts the caller among the users, until it calls release. A caller
 // holds one at a time, or callers could wait for each other's channels.
-func (c *connection) outletFor(r route) *keptOutlet {
-	o := &c.outlets
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	kept := o.byExchange[r.exchange]
+func (p *pool) outletFor(r route) *keptOutlet {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	kept := p.byExchange[r.exchange]
 	if kept == nil || kept.evicted.Load() || kept.opening.finished() && !kept.open() {
-		if o.byExchange == nil {
-			o.byExchange = map[string]*keptOutlet{}
-		}
-		o.trim()
-		kept = c.replaceOutlet(kept, r)
-		o.byExchange[r.exchange] = kept
+		p.trim()
+		kept = p.replaceOutlet(kept, r)
+		p.byExchange[r.exchange] = kept
 	}
 	kept.wanted = time.Now()
 	kept.users.Add(1)
@@ -76,19 +80,19 @@ func (k *keptOutlet) evict() {
 }
 
 // trim forgets closed channels, and evicts an idle one if there are too many.
-func (o *outlets) trim() {
-	if len(o.byExchange) < keptOutlets {
+func (p *pool) trim() {
+	if len(p.byExchange) < keptOutlets {
 		return
 	}
-	for exchange, kept := range o.byExchange {
+	for exchange, kept := range p.byExchange {
 		select {
 		case <-kept.closed:
-			delete(o.byExchange, exchange)
+			delete(p.byExchange, exchange)
 		default:
 		}
 	}
-	for range len(o.byExchange) - keptOutlets + 1 {
-		kept := o.leastNeeded()
+	for range len(p.byExchange) - keptOutlets + 1 {
+		kept := p.leastNeeded()
 		if kept == nil || !kept.idle() {
 			return
 		}
@@ -96,10 +100,18 @@ func (o *outlets) trim() {
 	}
 }
 
+func (p *pool) evictOne() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if kept := p.leastNeeded(); kept != nil {
+		kept.evict()
+	}
+}
+
 // leastNeeded is the idle channel that has gone unused longest, or else the busy one.
-func (o *outlets) leastNeeded() (least *keptOutlet) {
+func (p *pool) leastNeeded() (least *keptOutlet) {
 	var leastIdle bool
-	for _, kept := range o.byExchange {
+	for _, kept := range p.byExchange {
 		if kept.evicted.Load() || !kept.open() {
 			continue
 		}
@@ -110,55 +122,25 @@ func (o *outlets) leastNeeded() (least *keptOutlet) {
 	return least
 }
 
-// reserveChannel waits until a shared connection is below its channel_max, and
-// evicts publishing channels to get there. The caller closes its channel, and
-// then calls releaseChannel.
-func (c *connection) reserveChannel(ctx context.Context) error {
-	o := &c.outlets
-	o.sized.Do(func() { o.reserved = make(chan struct{}, c.client.Config.ChannelMax) })
-	for {
-		select {
-		case o.reserved <- struct{}{}:
-			return nil
-		default:
-		}
-		o.mu.Lock()
-		if kept := o.leastNeeded(); kept != nil {
-			kept.evict()
-		}
-		o.mu.Unlock()
-		select {
-		case o.reserved <- struct{}{}:
-			return nil
-		case <-time.After(evictionPace):
-		case <-c.gone:
-			return c.reason
-		case <-ctx.Done():
-			return fmt.Errorf("waiting for one of the %d channels that the broker's channel_max allows: %w", cap(o.reserved), ctx.Err())
-		}
-	}
-}
-
-func (c *connection) releaseChannel() { <-c.outlets.reserved }
-
 // replaceOutlet opens an exchange's channel once the one before it, if any, has
 // closed. Otherwise new messages could overtake those that await their confirms.
-func (c *connection) replaceOutlet(before *keptOutlet, r route) *keptOutlet {
+func (p *pool) replaceOutlet(before *keptOutlet, r route) *keptOutlet {
 	closed := make(chan struct{})
-	return &keptOutlet{closed: closed, opening: start(c.dialer, func() (*outlet, error) {
+	return &keptOutlet{closed: closed, opening: start(p.conn.dialer, func() (*outlet, error) {
 		if before != nil {
 			<-before.closed
 		}
-		o, err := openOutlet(c, r, closed)
+		opened, err := openOutlet(p, r, closed)
 		if err != nil {
 			close(closed)
-			return nil, fmt.Errorf("exchange %q: %w", r.exchange, classify(c.explain(err)))
+			return nil, fmt.Errorf("exchange %q: %w", r.exchange, classify(p.conn.explain(err)))
 		}
-		return o, nil
+		return opened, nil
 	})}
 }
 
-func openOutlet(c *connection, r route, closed chan<- struct{}) (o *outlet, err error) {
+func openOutlet(p *pool, r route, closed chan<- struct{}) (o *outlet, err error) {
+	c := p.conn
 	if err := c.reserveChannel(c.dialer.life); err != nil {
 		return nil, err
 	}
@@ -170,7 +152,7 @@ func openOutlet(c *connection, r route, closed chan<- struct{}) (o *outlet, err 
 		}
 	}()
 	if r.create {
-		err = s.declareExchange(topicExchange(r.exchange))
+		err = declareTopicExchange(s, r.exchange)
 	} else if r.exchange != amqp.DefaultExchange {
 		err = s.findExchange(r.exchange)
 	}
@@ -184,7 +166,7 @@ func openOutlet(c *connection, r route, closed chan<- struct{}) (o *outlet, err 
 	if err != nil {
 		return nil, err
 	}
-	o = newOutlet(c, ch, r.exchange)
+	o = newOutlet(p, ch, r.exchange)
 	return o, c.dialer.spawn(func() {
 		o.collect()
 		c.releaseChannel()

@@ -23,7 +23,7 @@ func (c *consumer) distribute(ctx context.Context, role string) (all connections
 	all = connections{conn}
 	for _, r := range c.readers {
 		if room == 0 {
-			if conn, err = c.transport.dialer.dial(ctx, role); err != nil {
+			if conn, err = c.client.Dialer.dial(ctx, role); err != nil {
 				return all, fmt.Errorf("%d queues need another connection at a channel_max of %d: %w", len(c.readers), c.conn.client.Config.ChannelMax, err)
 			}
 			all, room = append(all, conn), int(conn.client.Config.ChannelMax)

@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"encoding/json"
+	"os"
 	"reflect"
 	"testing"
 	"time"
@@ -25,7 +26,11 @@ func everyField() *amqp.Delivery {
 
 func TestGoldenOriginal(t *testing.T) {
 	var sample struct{ Stored []byte }
-	if err := json.Unmarshal(readGolden(t, "original-v1.json"), &sample); err != nil {
+	golden, err := os.ReadFile("testdata/original-v1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := json.Unmarshal(golden, &sample); err != nil {
 		t.Fatal(err)
 	}
 	live := wireFormat{}.decode("t", everyField())
@@ -45,7 +50,7 @@ func TestGoldenOriginal(t *testing.T) {
 	}
 }
 
-type unwrappingMarshaler struct{ Marshaler }
+type unwrappingMarshaler struct{ marshaler }
 
 func (unwrappingMarshaler) Unmarshal(d amqp.Delivery) (*message.Message, error) {
 	return message.NewMessage(d.MessageId, d.Body[1:]), nil

@@ -84,7 +84,7 @@ func sealOf(sub transports.Subscription) binding {
 func partsOf(sub transports.Subscription, l layout) []part {
 	n, feed := namesOf(sub), feedOf(sub, l)
 	var objects, bindings, witnesses []part
-	add := func(t topology, r role) {
+	add := func(t set, r role) {
 		for _, e := range t.Exchanges {
 			shared := e.Name == sub.Topic || e.Name == subscribedMarker(sub.Topic)
 			objects = append(objects, part{exchange: e.Name, role: r, shared: shared,
@@ -98,12 +98,12 @@ func partsOf(sub transports.Subscription, l layout) []part {
 		}
 	}
 	if sub.Queue != "" {
-		add(topology{Queues: []queue{{Name: sub.Queue}}}, required)
-		add(topology{Bindings: []binding{feed}}, optional) // its owner may have bound it otherwise
+		add(set{Queues: []queue{{Name: sub.Queue}}}, required)
+		add(set{Bindings: []binding{feed}}, optional) // its owner may have bound it otherwise
 	} else {
-		add(topology{Exchanges: []exchange{settingsMarker(n, l)}}, required)
+		add(set{Exchanges: []exchange{settingsMarker(n, l)}}, required)
 		add(backlogTopology(sub, l), required)
-		add(topology{Exchanges: []exchange{sourceMarker(sub)}}, optional)
+		add(set{Exchanges: []exchange{sourceMarker(sub)}}, optional)
 	}
 	add(deadLetterTopology(sub), required)
 	if l.ordered() {

@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-
-	amqp "github.com/rabbitmq/amqp091-go"
+	"sync"
+	"sync/atomic"
 
 	"github.com/lanebus/lanebus/internal/keyhash"
+	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -24,34 +25,69 @@ type route struct {
 	internal      bool // it is not for the user's marshaler
 }
 
-// Publish implements [transports.Transport]. It does not wait for a broker that
-// is down: if one try at each host fails, the messages are refused.
-func (t *Transport) Publish(ctx context.Context, msgs []transports.Message) error {
-	return t.send(ctx, msgs, func(m *transports.Message) route {
+// publisher sends all of a transport's messages. A resource alarm stops the broker
+// reading a connection that publishes, so nothing else shares its connection.
+type publisher struct {
+	link      *link
+	format    wireFormat
+	noDeclare bool
+	turn      atomic.Uint32 // deals keyless messages out
+
+	mu   sync.Mutex
+	pool *pool // of the latest connection
+}
+
+// newPublisher connects at once.
+func newPublisher(ctx context.Context, d *dialer, format wireFormat, noDeclare bool) (*publisher, error) {
+	p := &publisher{link: &link{dialer: d, role: "publish"}, format: format, noDeclare: noDeclare}
+	_, err := p.link.get(ctx)
+	return p, err
+}
+
+// ping fails while the broker is out of reach, or an alarm holds publishes back.
+func (p *publisher) ping(ctx context.Context) error {
+	c, err := p.link.get(ctx)
+	if err == nil {
+		err = c.alarm()
+	}
+	if err != nil {
+		return err
+	}
+	return p.link.do(ctx, func(s *session) error {
+		_, err := s.channel()
+		return err
+	})
+}
+
+// publish sends messages to their topics.
+func (p *publisher) publish(ctx context.Context, msgs []transports.Message) error {
+	return p.send(ctx, msgs, func(m *transports.Message) route {
 		optional := m.Config != nil && m.Config.AllowNoSubscribers
 		if m.Config != nil && m.Config.Exchange != "" {
 			return route{exchange: m.Config.Exchange, key: m.Config.RoutingKey, optional: optional}
 		}
-		return route{exchange: m.Topic, key: routingKeys[t.bucket(m.Key)], create: !t.opts.NoDeclare, optional: optional}
+		return route{exchange: m.Topic, key: routingKeys[p.bucket(m.Key)], create: !p.noDeclare, optional: optional}
 	})
 }
 
-func (t *Transport) bucket(key string) int {
+// bucket returns the number of a key's routing key.
+func (p *publisher) bucket(key string) int {
 	if key == "" {
-		return int(t.turn.Add(1) % buckets)
+		return int(p.turn.Add(1) % buckets)
 	}
 	return keyhash.Partition(transports.Murmur2, key, buckets)
 }
 
-func (t *Transport) send(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) route) error {
+// send is publish by other routes.
+func (p *publisher) send(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) route) error {
 	if len(msgs) == 0 {
 		return nil
 	}
-	results := t.sendOnce(ctx, msgs, reportingRoutes(ctx, routeOf))
+	results := p.sendOnce(ctx, msgs, reportingRoutes(ctx, routeOf))
 	if !slices.ContainsFunc(results, func(r transports.Result) bool {
 		return r.Fate != transports.Refused || !errors.Is(r.Err, errExchangeGone)
 	}) {
-		results = t.sendOnce(ctx, msgs, routeOf) // a new channel declares the topic again
+		results = p.sendOnce(ctx, msgs, routeOf) // a new channel declares the topic again
 	}
 	if slices.ContainsFunc(results, func(r transports.Result) bool { return r.Fate != transports.Stored }) {
 		return &transports.PublishError{Results: results}
@@ -59,15 +95,15 @@ func (t *Transport) send(ctx context.Context, msgs []transports.Message, routeOf
 	return nil
 }
 
-func (t *Transport) sendOnce(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) route) []transports.Result {
-	c, err := t.publishing.get(ctx)
+func (p *publisher) sendOnce(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) route) []transports.Result {
+	c, err := p.link.get(ctx)
 	if err == nil {
 		err = c.awaitUnblocked(ctx)
 	}
 	if err != nil {
 		return transports.Fail(len(msgs), transports.Refused, failed(err)).Results
 	}
-	s := sender{transport: t, conn: c, receipt: newReceipt(len(msgs))}
+	s := sender{pool: p.poolOf(c), conn: c, encoder: p.format.newEncoder(c.user(), c.client.Config.FrameSize), receipt: newReceipt(len(msgs))}
 	s.write(ctx, msgs, routeOf)
 	select {
 	case <-s.receipt.done:
@@ -77,30 +113,12 @@ func (t *Transport) sendOnce(ctx context.Context, msgs []transports.Message, rou
 	}
 }
 
-// awaitUnblocked keeps messages out of a socket that nobody reads, so that a
-// caller who gives up knows that they are stored nowhere.
-func (c *connection) awaitUnblocked(ctx context.Context) error {
-	for b := c.blocked.Load(); b != nil; b = c.blocked.Load() {
-		if err := c.socket.await(ctx, b.lifted); err != nil {
-			return c.withAlarm(c.explain(err))
-		}
-	}
-	return nil
-}
-
-func (c *connection) withAlarm(err error) error {
-	if alarm := c.alarm(); alarm != nil {
-		return fmt.Errorf("%w: %w", alarm, err)
-	}
-	return err
-}
-
 // sender writes the messages of one call.
 type sender struct {
-	transport *Transport
-	conn      *connection
-	receipt   *receipt
-	encoder   encoder
+	pool    *pool
+	conn    *connection
+	receipt *receipt
+	encoder encoder
 
 	// A call keeps the outlet that it got for an exchange, dead or alive: on a
 	// second one, later messages would overtake those that failed.
@@ -148,7 +166,7 @@ func (s *sender) write(ctx context.Context, msgs []transports.Message, routeOf f
 }
 
 func (s *sender) open(ctx context.Context, r route) *keptOutlet {
-	kept := s.conn.outletFor(r)
+	kept := s.pool.outletFor(r)
 	if !kept.opening.finished() {
 		s.conn.socket.release()
 		defer s.conn.socket.hold()
@@ -166,7 +184,10 @@ func (s *sender) writeOne(ctx context.Context, i int, m *transports.Message, r r
 	if s.refusedKeys != nil && m.Key != "" && s.refusedKeys[[2]string{m.Topic, m.Key}] {
 		return errKeyBehind
 	}
-	p, err := s.encode(m, r)
+	p, err := s.encoder.prepare(m, r.foreign, r.internal)
+	if limit := s.pool.bodyLimit.Load(); err == nil && limit > 0 && int64(len(p.Body)) > limit {
+		err = bodyTooLarge(len(p.Body), limit)
+	}
 	if err != nil {
 		if s.refusedKeys == nil {
 			s.refusedKeys = map[[2]string]bool{}
@@ -183,37 +204,19 @@ func (s *sender) writeOne(ctx context.Context, i int, m *transports.Message, r r
 	return s.err
 }
 
-// format gives a dead letter or a redrive the form that its original had.
-func (s *sender) format(m *transports.Message, r route) (amqp.Publishing, error) {
-	if o, ok := m.Original.(*original); ok && r.foreign && o.readsAs(m) {
-		return o.copyFor(m, s.conn.user()), nil
-	}
-	p := s.encoder.encode(m)
-	if marshaler := s.transport.opts.Marshaler; marshaler != nil && !r.internal {
-		if custom, err := marshal(marshaler, p); err == nil || !r.foreign {
-			return custom, err
-		}
-	}
-	return p, nil
-}
-
-func (s *sender) encode(m *transports.Message, r route) (amqp.Publishing, error) {
-	p, err := s.format(m, r)
-	if err != nil {
-		return p, err
-	}
-	limit := cmp.Or(s.conn.client.Config.FrameSize, defaultFrameBytes) - frameReserve
-	if r.foreign {
-		fitHeaders(&p, limit)
-	} else if size := headerBytes(&p); size > limit {
-		return p, fmt.Errorf("the headers are %d bytes, and the broker's frame_max leaves %d", size, limit)
-	}
-	if limit := s.conn.bodyLimit.Load(); limit > 0 && int64(len(p.Body)) > limit {
-		return p, bodyTooLarge(len(p.Body), limit)
-	}
-	return p, nil
-}
-
 func bodyTooLarge(size int, limit int64) error {
 	return fmt.Errorf("the body is %d bytes, and the broker's max_message_size is %d", size, limit)
+}
+
+// reportingRoutes tells telemetry the routing keys that routeOf picks.
+func reportingRoutes(ctx context.Context, routeOf func(*transports.Message) route) func(*transports.Message) route {
+	watched := observe.PublishIn(ctx)
+	if watched == nil {
+		return routeOf
+	}
+	return func(m *transports.Message) route {
+		r := routeOf(m)
+		watched.Routed(observe.Route{RoutingKey: r.key})
+		return r
+	}
 }

@@ -2,6 +2,7 @@ package rabbitmq
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -59,32 +60,34 @@ func (s *session) findQueue(name string) (amqp.Queue, error) {
 	}
 }
 
-// ask runs requests on a shared connection. They take no context, so if ctx ends
-// they go on alone until they are answered or the connection ends.
-func ask[T any](ctx context.Context, c *connection, requests func(*session) (T, error)) (none T, err error) {
-	if err := c.reserveChannel(ctx); err != nil {
-		return none, err
+// evictionPace is how long a request waits for an evicted channel to get its
+// confirms and close, before it evicts another.
+const evictionPace = 100 * time.Millisecond
+
+// reserveChannel waits until a shared connection is below its channel_max, and
+// evicts publishing channels to get there. The caller closes its channel, and
+// then calls releaseChannel.
+func (c *connection) reserveChannel(ctx context.Context) error {
+	for {
+		select {
+		case c.reserved <- struct{}{}:
+			return nil
+		default:
+		}
+		if reclaim := c.reclaim.Load(); reclaim != nil {
+			(*reclaim)()
+		}
+		select {
+		case c.reserved <- struct{}{}:
+			return nil
+		case <-time.After(evictionPace):
+		case <-c.gone:
+			return c.reason
+		case <-ctx.Done():
+			return fmt.Errorf("waiting for one of the %d channels that the broker's channel_max allows: %w", cap(c.reserved), ctx.Err())
+		}
 	}
-	return start(c.dialer, func() (T, error) {
-		defer c.releaseChannel()
-		s := &session{conn: c}
-		defer s.close()
-		value, err := requests(s)
-		return value, c.explain(err)
-	}).wait(ctx)
 }
 
-func (c *connection) do(ctx context.Context, requests func(*session) error) error {
-	_, err := ask(ctx, c, func(s *session) (struct{}, error) { return struct{}{}, requests(s) })
-	return err
-}
-
-// askControl runs requests on the connection that no resource alarm blocks.
-func askControl[T any](ctx context.Context, t *Transport, requests func(*session) (T, error)) (value T, err error) {
-	c, err := t.control.get(ctx)
-	if err != nil {
-		return value, err
-	}
-	value, err = ask(ctx, c, requests)
-	return value, classify(err)
-}
+// releaseChannel undoes reserveChannel.
+func (c *connection) releaseChannel() { <-c.reserved }

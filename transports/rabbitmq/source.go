@@ -40,8 +40,8 @@ func sourceMismatch(sub transports.Subscription, l layout, doubt string) error {
 }
 
 // pinSource records the subscription's source, or fails if it has another.
-func (s *session) pinSource(sub transports.Subscription, l layout) error {
-	err := s.declareExchange(sourceMarker(sub))
+func pinSource(s *session, sub transports.Subscription, l layout) error {
+	err := declareExchange(s, sourceMarker(sub))
 	switch reply(err).Code {
 	case amqp.PreconditionFailed:
 		return sourceMismatch(sub, l, "")
@@ -59,7 +59,7 @@ type history struct {
 
 // findHistory relies on the order of declaring: the source's marker comes
 // before the queues, and the members' exchange after the source's binding.
-func (s *session) findHistory(sub transports.Subscription, l layout) (h history, err error) {
+func findHistory(s *session, sub transports.Subscription, l layout) (h history, err error) {
 	n := namesOf(sub)
 	var bindable bool
 	if l.ordered() {

@@ -18,18 +18,15 @@ const (
 	maxTailBacklog = 100_000
 )
 
-// Tail implements [transports.Tailer] with a temporary queue, which takes the
-// right to configure. It can only begin now. It refuses a topic that has no
-// subscription, with [transports.ErrNoSubscribers]: the broker would count the
-// tail as one, and confirm messages that nothing keeps.
-func (t *Transport) Tail(ctx context.Context, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
+// runTail visits what is published to the topic from now on, through a temporary queue.
+func runTail(ctx context.Context, t *client, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
 	if from.Start == transports.Earliest || !from.Time.IsZero() || from.Offsets != nil {
 		return failed(errNoHistory)
 	}
 	if err := transports.CheckTopicName(topic); err != nil {
 		return failed(err)
 	}
-	conn, err := t.dialer.dial(ctx, "tail "+topic)
+	conn, err := t.Dialer.dial(ctx, "tail "+topic)
 	if err != nil {
 		return failed(unlessStopped(ctx, err))
 	}
@@ -50,7 +47,7 @@ func (t *Transport) Tail(ctx context.Context, topic string, from transports.Targ
 			if !ok {
 				return fault(errCancelled)
 			}
-			if err := visit(t.wire.decode(topic, &d)); err != nil {
+			if err := visit(t.Format.decode(topic, &d)); err != nil {
 				return err
 			}
 			if err := tail.passed(ctx, d.DeliveryTag); err != nil {

@@ -73,8 +73,8 @@ type binding struct {
 	ToExchange    bool
 }
 
-// topology is a set of durable things, declared in this order.
-type topology struct {
+// set is a group of durable things, declared in this order.
+type set struct {
 	Exchanges []exchange
 	Queues    []queue
 	Bindings  []binding
@@ -95,9 +95,9 @@ func quorumQueue(name string) queue {
 	}}
 }
 
-func deadLetterTopology(sub transports.Subscription) topology {
+func deadLetterTopology(sub transports.Subscription) set {
 	name := sub.DeadLetters()
-	return topology{
+	return set{
 		Exchanges: []exchange{topicExchange(name)},
 		Queues:    []queue{quorumQueue(name)},
 		Bindings:  []binding{{From: name, To: name}},
@@ -106,9 +106,9 @@ func deadLetterTopology(sub transports.Subscription) topology {
 
 // backlogTopology is what keeps a subscription's messages. The topic is bound
 // last, so that no message meets a router with bindings missing.
-func backlogTopology(sub transports.Subscription, l layout) topology {
+func backlogTopology(sub transports.Subscription, l layout) set {
 	n, queues := namesOf(sub), l.queues(sub)
-	t := topology{Exchanges: []exchange{marker(n.partitionsMarker(l.partitions))}}
+	t := set{Exchanges: []exchange{marker(n.partitionsMarker(l.partitions))}}
 	for _, name := range queues {
 		q := quorumQueue(name)
 		if l.ordered() {
@@ -137,8 +137,8 @@ func backlogTopology(sub transports.Subscription, l layout) topology {
 // slotTopology has a member slot for each queue, and one for those who stand by. They are
 // quorum queues because any request about a classic one hangs for over a minute
 // while its node is down.
-func slotTopology(n names, partitions int) topology {
-	t := topology{Exchanges: []exchange{topicExchange(n.members())}}
+func slotTopology(n names, partitions int) set {
+	t := set{Exchanges: []exchange{topicExchange(n.members())}}
 	for slot := range partitions + 1 {
 		args := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, amqp.QueueMessageTTLArg: membership.AnnouncementLifetime.Milliseconds()}
 		t.Queues = append(t.Queues, queue{Name: n.slot(slot), Args: args})
@@ -147,7 +147,7 @@ func slotTopology(n names, partitions int) topology {
 	return t
 }
 
-func (s *session) declareExchange(e exchange) error {
+func declareExchange(s *session, e exchange) error {
 	ch, err := s.channel()
 	if err != nil {
 		return err
@@ -155,9 +155,9 @@ func (s *session) declareExchange(e exchange) error {
 	return ch.ExchangeDeclare(e.Name, e.Kind, true, e.AutoDelete, e.Internal, false, e.Args)
 }
 
-func (s *session) declare(t topology) error {
+func declareSet(s *session, t set) error {
 	for _, e := range t.Exchanges {
-		if err := s.declareExchange(e); err != nil {
+		if err := declareExchange(s, e); err != nil {
 			return err
 		}
 	}
@@ -187,17 +187,7 @@ func (s *session) declare(t topology) error {
 	return nil
 }
 
-// find checks what can be checked with no right to configure: not the bindings.
-func (s *session) find(t topology) error {
-	for _, e := range t.Exchanges {
-		if err := s.findExchange(e.Name); err != nil {
-			return err
-		}
-	}
-	for _, q := range t.Queues {
-		if _, err := s.findQueue(q.Name); err != nil {
-			return err
-		}
-	}
-	return nil
+// declareTopicExchange declares a topic as Watermill does.
+func declareTopicExchange(s *session, name string) error {
+	return declareExchange(s, topicExchange(name))
 }

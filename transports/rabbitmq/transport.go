@@ -12,11 +12,9 @@ package rabbitmq
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
-	"sync"
-	"sync/atomic"
 
+	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -33,22 +31,7 @@ func init() {
 }
 
 // Transport is a client of one RabbitMQ broker or cluster.
-type Transport struct {
-	opts   Options
-	dialer *dialer
-	wire   wireFormat
-
-	// A resource alarm stops the broker reading a connection that publishes, so
-	// nothing else shares that one. Each Consume has a connection of its own.
-	publishing, control *link
-
-	inspector   *inspector
-	inventories sync.Map // seal -> *inventory
-
-	turn    atomic.Uint32 // deals keyless messages out
-	layouts sync.Map      // names -> layout, as last declared
-	counts  sync.Map      // names -> partitions, as last found
-}
+type Transport struct{ client client }
 
 var (
 	_ transports.Transport        = (*Transport)(nil)
@@ -79,34 +62,78 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 	if err != nil {
 		return nil, failed(err)
 	}
-	d := newDialer(s)
-	t := &Transport{
-		opts: s.Options, dialer: d, wire: wireFormat{marshaler: s.Marshaler},
-		publishing: &link{dialer: d, role: "publish"},
-		control:    &link{dialer: d, role: "control"},
-		inspector:  &inspector{dialer: d},
-	}
-	if _, err := t.publishing.get(ctx); err != nil {
-		d.close()
+	c := client{Dialer: newDialer(s.dial), Format: wireFormat{marshaler: s.Marshaler}}
+	c.Declarer = newDeclarer(c.Dialer, declareOptions{NoDeclare: s.NoDeclare, Prefetch: s.Prefetch})
+	if c.Publisher, err = newPublisher(ctx, c.Dialer, c.Format, s.NoDeclare); err != nil {
+		c.Dialer.close()
 		return nil, failed(err)
 	}
-	return t, nil
+	return &Transport{client: c}, nil
+}
+
+// Declare implements [transports.Transport]. With [Options.NoDeclare] it only
+// checks that the subscription exists as described.
+func (t *Transport) Declare(ctx context.Context, sub transports.Subscription) error {
+	_, err := t.client.Declarer.declare(ctx, sub)
+	return failed(err)
+}
+
+// DeclareTopic implements [transports.TopicDeclarer]. A topic that names an
+// Exchange is only checked, since that exchange is someone else's.
+func (t *Transport) DeclareTopic(ctx context.Context, name string, config transports.TopicConfig) error {
+	return failed(t.client.Declarer.declareTopic(ctx, name, config))
+}
+
+// Publish implements [transports.Transport]. It does not wait for a broker that
+// is down: if one try at each host fails, the messages are refused.
+func (t *Transport) Publish(ctx context.Context, msgs []transports.Message) error {
+	return t.client.Publisher.publish(ctx, msgs)
+}
+
+// Consume implements [transports.Transport].
+func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, member transports.Member) error {
+	return runMember(ctx, &t.client, sub, member)
+}
+
+// DeadLetter implements [transports.Transport]. Headers that do not fit the
+// broker's frame are shortened or dropped, and counted in lanebus-dead-headers-cut.
+func (t *Transport) DeadLetter(ctx context.Context, sub transports.Subscription, msg transports.Message) error {
+	return storeLetter(ctx, &t.client, sub, msg)
+}
+
+// WalkDeadLetters implements [transports.DeadLetterWalker]. Walks of one
+// subscription take turns.
+func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
+	return walkLetters(ctx, &t.client, sub, visit)
+}
+
+// Tail implements [transports.Tailer] with a temporary queue, which takes the
+// right to configure. It can only begin now. It refuses a topic that has no
+// subscription, with [transports.ErrNoSubscribers]: the broker would count the
+// tail as one, and confirm messages that nothing keeps.
+func (t *Transport) Tail(ctx context.Context, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
+	return runTail(ctx, &t.client, topic, from, ready, visit)
+}
+
+// Lag implements [transports.LagReader]. The broker counts only the messages
+// that it has not yet sent to a member, and cannot tell their age.
+func (t *Transport) Lag(ctx context.Context, sub transports.Subscription) (transports.Lag, error) {
+	return t.client.Declarer.lag(ctx, sub)
+}
+
+// Rewind implements [transports.Rewinder] by saying why it cannot be done, with
+// an error that wraps [errors.ErrUnsupported].
+func (t *Transport) Rewind(context.Context, transports.Subscription, transports.Target, bool) ([]transports.Move, error) {
+	return nil, failed(errNoHistory)
 }
 
 // Ping implements [transports.Pinger]. It fails while the broker is out of
 // reach, and while a resource alarm is holding this transport's publishes back.
-func (t *Transport) Ping(ctx context.Context) error {
-	c, err := t.publishing.get(ctx)
-	if err == nil {
-		err = c.alarm()
-	}
-	if err == nil {
-		err = c.do(ctx, func(s *session) error {
-			_, err := s.channel()
-			return err
-		})
-	}
-	return failed(err)
+func (t *Transport) Ping(ctx context.Context) error { return failed(t.client.Publisher.ping(ctx)) }
+
+// Describe implements [transports.Describer].
+func (t *Transport) Describe() transports.Description {
+	return observe.At("rabbitmq", t.client.Dialer.Addresses[0])
 }
 
 // MarshalOriginal implements [transports.OriginalKeeper].
@@ -119,14 +146,6 @@ func (*Transport) UnmarshalOriginal(m *transports.Message, data []byte) transpor
 
 // Close implements [transports.Transport].
 func (t *Transport) Close() error {
-	t.dialer.close()
+	t.client.Dialer.close()
 	return nil
-}
-
-// failed names the package in an error that leaves it.
-func failed(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("rabbitmq: %w", err)
 }

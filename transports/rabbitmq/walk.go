@@ -34,9 +34,9 @@ var (
 // once, on one channel: however the walk ends, those left go back together, in order.
 type walk struct {
 	session
-	transport *Transport
-	sub       transports.Subscription
-	queues    []string // where a redrive goes
+	client *client
+	sub    transports.Subscription
+	queues []string // where a redrive goes
 
 	consumers []<-chan amqp.Delivery // each holds maxPrefetch letters, and the last the rest
 	received  int
@@ -45,17 +45,16 @@ type walk struct {
 	removed   bool
 }
 
-// WalkDeadLetters implements [transports.DeadLetterWalker]. Walks of one
-// subscription take turns.
-func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
-	conn, err := t.dialer.dial(ctx, "dead letters "+sub.Name+"."+sub.Topic)
+// walkLetters visits the dead letters, oldest first, and does with each what visit says.
+func walkLetters(ctx context.Context, t *client, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
+	conn, err := t.Dialer.dial(ctx, "dead letters "+sub.Name+"."+sub.Topic)
 	if err != nil {
 		return failed(err)
 	}
 	defer conn.close()
-	w := &walk{session: session{conn: conn}, transport: t, sub: sub}
+	w := &walk{session: session{conn: conn}, client: t, sub: sub}
 	sorter := letters.Sorter{Owner: ownerOf(sub)}
-	defer sorter.Warn(t.opts.Logger, "rabbitmq: dead letters from another queue were left out; name that queue, or none for the subscription's own, to reach them")
+	defer sorter.Warn(t.Dialer.Logger, "rabbitmq: dead letters from another queue were left out; name that queue, or none for the subscription's own, to reach them")
 	visit = sorter.Only(visit)
 	var visitErr error
 	err = w.begin(ctx)
@@ -75,7 +74,7 @@ func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscrip
 
 func (w *walk) begin(ctx context.Context) (err error) {
 	defer w.conn.guard(ctx, 0)()
-	if w.queues, err = w.transport.findQueues(&w.session, w.sub); err != nil {
+	if w.queues, err = w.client.Declarer.findQueues(&w.session, w.sub); err != nil {
 		return classify(err)
 	}
 	for began, tries := time.Now(), 1; ; tries++ {
@@ -206,7 +205,7 @@ func (w *walk) judge(ctx context.Context, batch []amqp.Delivery, visit func(tran
 		if err := ctx.Err(); err != nil {
 			return verdicts, err
 		}
-		letter := w.transport.wire.decode(w.sub.DeadLetters(), &batch[i]).Message
+		letter := w.client.Format.decode(w.sub.DeadLetters(), &batch[i]).Message
 		switch action, err := visit(letter); {
 		case err != nil:
 			return verdicts, err
@@ -234,8 +233,8 @@ func (w *walk) carryOut(ctx context.Context, verdicts []verdict) error {
 		}
 	}
 	resume := w.conn.socket.pause()
-	sendErr := w.transport.send(ctx, copies, func(m *transports.Message) route {
-		queue := w.queues[w.transport.bucket(m.Key)%len(w.queues)]
+	sendErr := w.client.Publisher.send(ctx, copies, func(m *transports.Message) route {
+		queue := w.queues[w.client.Publisher.bucket(m.Key)%len(w.queues)]
 		if inFirst[m.Key] {
 			queue = w.queues[0]
 		}

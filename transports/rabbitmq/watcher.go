@@ -27,7 +27,7 @@ var (
 // watcher keeps a running member's subscription whole. The broker tells a
 // consumer nothing when an exchange or a binding is deleted, so it has to look.
 type watcher struct {
-	transport *Transport
+	declarer  *declarer
 	sub       transports.Subscription
 	layout    layout
 	member    transports.Member
@@ -36,9 +36,9 @@ type watcher struct {
 }
 
 // watch reports what the declaration found, and then watches until stop.
-func (t *Transport) watch(ctx context.Context, sub transports.Subscription, l layout, member transports.Member) (stop func()) {
+func (d *declarer) watch(ctx context.Context, sub transports.Subscription, l layout, member transports.Member) (stop func()) {
 	sub.Resuming = true
-	w := &watcher{transport: t, sub: sub, layout: l, member: member, inventory: t.inventoryOf(sub)}
+	w := &watcher{declarer: d, sub: sub, layout: l, member: member, inventory: d.inventoryOf(sub)}
 	ctx, cancel := context.WithCancel(ctx)
 	faulty := w.report()
 	var running sync.WaitGroup
@@ -67,7 +67,7 @@ func (w *watcher) report() (faulty bool) {
 
 // repair leaves a lost connection for the consumer to report.
 func (w *watcher) repair(ctx context.Context) {
-	switch l, err := w.transport.declare(ctx, w.sub); {
+	switch l, err := w.declarer.declare(ctx, w.sub); {
 	case err == nil && l != w.layout:
 		w.refusal = errLayoutChanged
 	case err == nil || isRefusal(err):
@@ -77,8 +77,8 @@ func (w *watcher) repair(ctx context.Context) {
 
 // suspects looks at the source's binding and at a share of the other parts.
 func (w *watcher) suspects(ctx context.Context, turn int) bool {
-	v, mayDeclare := w.inventory, !w.transport.opts.NoDeclare
-	changed, _ := askControl(ctx, w.transport, func(s *session) (bool, error) {
+	v, mayDeclare := w.inventory, !w.declarer.opts.NoDeclare
+	changed, _ := ask(ctx, w.declarer.control, func(s *session) (bool, error) {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		if v.parts == nil || len(v.missing()) > 0 || mayDeclare && v.lacksWitnesses() {

@@ -1,6 +1,8 @@
 package rabbitmq
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -44,13 +46,52 @@ func deliveryCounter(name string) bool {
 func fitsProperty(value string) bool { return value != "" && len(value) <= maxShortString }
 
 // wireFormat turns deliveries into messages. An [encoder] does the reverse.
-type wireFormat struct{ marshaler Marshaler }
+type wireFormat struct{ marshaler marshaler }
 
 // encoder reuses its table, so a publishing is valid until the next.
 type encoder struct {
+	wireFormat
+	user      string // whom the connection logged in as
+	frameSize int
+
 	table    amqp.Table
 	lastTime time.Time
 	timeText any
+}
+
+// newEncoder is for one goroutine's messages on one connection.
+func (w wireFormat) newEncoder(user string, frameSize int) encoder {
+	return encoder{wireFormat: w, user: user, frameSize: frameSize}
+}
+
+// prepare returns m as it is to be sent. A foreign message, which is a dead letter or a
+// redrive, is made to fit. An internal one is not for the user's marshaler.
+func (e *encoder) prepare(m *transports.Message, foreign, internal bool) (amqp.Publishing, error) {
+	p, err := e.format(m, foreign, internal)
+	if err != nil {
+		return p, err
+	}
+	limit := cmp.Or(e.frameSize, defaultFrameBytes) - frameReserve
+	if foreign {
+		fitHeaders(&p, limit)
+	} else if size := headerBytes(&p); size > limit {
+		return p, fmt.Errorf("the headers are %d bytes, and the broker's frame_max leaves %d", size, limit)
+	}
+	return p, nil
+}
+
+// format gives a dead letter or a redrive the form that its original had.
+func (e *encoder) format(m *transports.Message, foreign, internal bool) (amqp.Publishing, error) {
+	if o, ok := m.Original.(*original); ok && foreign && o.readsAs(m) {
+		return o.copyFor(m, e.user), nil
+	}
+	p := e.encode(m)
+	if e.marshaler != nil && !internal {
+		if custom, err := marshal(e.marshaler, p); err == nil || !foreign {
+			return custom, err
+		}
+	}
+	return p, nil
 }
 
 func (e *encoder) encode(m *transports.Message) amqp.Publishing {
@@ -90,6 +131,7 @@ func (e *encoder) encode(m *transports.Message) amqp.Publishing {
 	return p
 }
 
+// decode reads a delivery of ours or of any other client.
 func (w wireFormat) decode(topic string, d *amqp.Delivery) transports.Delivery {
 	out := transports.Delivery{Position: int64(d.DeliveryTag), RoutingKey: d.RoutingKey, Redelivered: d.Redelivered}
 	source := d

@@ -18,8 +18,6 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-var _ Marshaler = watermillamqp.Marshaler(nil)
-
 func delivered(p amqp.Publishing) *amqp.Delivery {
 	return &amqp.Delivery{Headers: maps.Clone(p.Headers), Body: p.Body, ContentType: p.ContentType}
 }
@@ -113,14 +111,5 @@ func TestBrokenMarshalerIsAnErrorAndKeepsTheRawMessage(t *testing.T) {
 	}
 	if got := (wireFormat{marshaler: brokenMarshaler{}}).decode("", delivered(plain)); got.Err == nil || !reflect.DeepEqual(fields(got), m) {
 		t.Errorf("got %+v", got)
-	}
-}
-
-func BenchmarkEncode(b *testing.B) {
-	m := transports.Message{ID: strings.Repeat("i", 36), Key: "key", Time: time.Now(), Body: make([]byte, 256)}
-	var e encoder
-	for b.Loop() {
-		p := e.encode(&m)
-		fingerprint("7", p.MessageId, p.Headers, p.Body)
 	}
 }

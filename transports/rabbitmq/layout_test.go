@@ -1,0 +1,38 @@
+package rabbitmq
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/lanebus/lanebus/transports"
+)
+
+const replyStem = "PRECONDITION_FAILED - inequivalent arg 'alternate-exchange' for exchange 's.t:settings' in vhost '/': received 'lanebus:v1:8:256' but current is "
+
+func TestSettingsAreReadFromTheBrokersReply(t *testing.T) {
+	for current, want := range map[string]struct {
+		layout layout
+		err    error
+	}{
+		"'lanebus:v1:3:64'":       {layout: layout{3, 64}},
+		"'lanebus:v1:0:0'":        {},
+		"'lanebus:v1:3:64:later'": {layout: layout{3, 64}},
+		"'lanebus:v1:3:6...":      {err: errReplyCut},
+		"'lanebus:v2:other'":      {err: transports.ErrMismatch},
+		"'lanebus:v1:99:64'":      {err: transports.ErrMismatch},
+	} {
+		if got, err := parseSettingsReply(replyStem + current); got != want.layout || !errors.Is(err, want.err) {
+			t.Errorf("%s: got %+v (%v), want %+v", current, got, err, want)
+		}
+	}
+}
+
+func FuzzSettingsReply(f *testing.F) {
+	f.Add(replyStem + "'lanebus:v1:3:64'")
+	f.Add(replyStem + "'lanebus:v1:3:0'")
+	f.Fuzz(func(t *testing.T, reason string) {
+		if l, err := parseSettingsReply(reason); err == nil && (l.partitions > buckets || l.prefetch > maxPrefetch || l.ordered() && l.prefetch < 1) {
+			t.Fatalf("accepted %+v", l)
+		}
+	})
+}

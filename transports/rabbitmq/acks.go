@@ -32,9 +32,9 @@ type finishedTag struct {
 // settle takes in the progress and calls ack for what is due, or with all, for
 // everything. It returns how soon to call it with all, or 0 if nothing waits.
 //
-// One acknowledgement covers all below the floor, and is due when a quarter of
-// the prefetch has finished. What finished above the floor needs one each, so it
-// waits for the floor to catch up until it ties up three quarters.
+// One acknowledgement covers all below the low watermark, and is due when a quarter of
+// the prefetch has finished. What finished above it needs one each, so it
+// waits for the watermark to catch up until it ties up three quarters.
 func (a *acks) settle(p *transports.Progress, now time.Time, all bool, ack func(tag int64, multiple bool) error) (time.Duration, error) {
 	for _, tag := range p.Finished {
 		a.finished = append(a.finished, finishedTag{tag, now})
@@ -62,14 +62,14 @@ func (a *acks) settle(p *transports.Progress, now time.Time, all bool, ack func(
 	return min(ackQuiet, ackLimit-now.Sub(a.finished[0].at)), nil
 }
 
-// takeBelow removes the tags below floor and returns the highest, or 0. It is
-// not simply floor - 1: a tag that was acknowledged singly would close the channel.
-func (a *acks) takeBelow(floor int64) (highest int64) {
+// takeBelow removes the tags below watermark and returns the highest, or 0. It is
+// not simply watermark - 1: a tag that was acknowledged singly would close the channel.
+func (a *acks) takeBelow(watermark int64) (highest int64) {
 	a.finished = slices.DeleteFunc(a.finished, func(f finishedTag) bool {
-		if f.tag < floor {
+		if f.tag < watermark {
 			highest = max(highest, f.tag)
 		}
-		return f.tag < floor
+		return f.tag < watermark
 	})
 	return highest
 }

@@ -16,7 +16,7 @@ const subjectAnnouncement = "cannot tell the other members about a hand-over"
 // coordinator drives a member's [membership.Machine], and decides nothing itself.
 // No step waits for I/O, so readers may call it while the broker is slow.
 type coordinator struct {
-	consumer *consumer
+	subscriber *subscriber
 
 	mu       sync.Mutex
 	machine  *membership.Machine
@@ -28,9 +28,9 @@ type coordinator struct {
 	announcements chan membership.Announce // the machine has one under way at most
 }
 
-func newCoordinator(c *consumer) *coordinator {
+func newCoordinator(c *subscriber) *coordinator {
 	co := &coordinator{
-		consumer: c,
+		subscriber: c,
 		machine: membership.New(membership.Config{
 			ID: rand.Text(), Queues: len(c.readers), Level: c.level,
 			StopTimeout: c.sub.DrainTimeout + transports.SettleTimeout,
@@ -45,7 +45,7 @@ func newCoordinator(c *consumer) *coordinator {
 
 // start returns once the member has looked for a slot, so that its first consumers have their priorities.
 func (co *coordinator) start(ctx context.Context, running *sync.WaitGroup) {
-	slots := newSlotKeeper(co.consumer)
+	slots := newSlotKeeper(co.subscriber)
 	co.step(membership.Start{})
 	for ctx.Err() == nil && slots.doPending(ctx) {
 	}
@@ -60,7 +60,7 @@ func (co *coordinator) step(e membership.Event) {
 	for _, action := range co.machine.Step(time.Now(), e) {
 		switch a := action.(type) {
 		case membership.Release:
-			signal(co.consumer.readers[a.Queue].nudge)
+			signal(co.subscriber.readers[a.Queue].nudge)
 		case membership.Announce:
 			co.announcements <- a
 		default:
@@ -129,7 +129,7 @@ func (co *coordinator) announce(ctx context.Context) {
 				return
 			}
 			if !a.Reminder {
-				co.consumer.member.Trouble(subjectAnnouncement, err)
+				co.subscriber.member.Trouble(subjectAnnouncement, err)
 			}
 			co.step(membership.Announced{Failed: err != nil})
 		case <-ctx.Done():
@@ -144,8 +144,8 @@ func (co *coordinator) send(ctx context.Context, a membership.Announce) error {
 		ctx, cancel = context.WithTimeout(ctx, membership.ReminderPace)
 		defer cancel()
 	}
-	t := co.consumer.client
+	t := co.subscriber.client
 	return t.Publisher.send(ctx, []transports.Message{{Body: a.Body}}, func(*transports.Message) route {
-		return route{exchange: namesOf(co.consumer.sub).members(), create: !t.Declarer.opts.NoDeclare, optional: true, internal: true}
+		return route{exchange: namesOf(co.subscriber.sub).members(), create: !t.Declarer.opts.NoDeclare, optional: true, internal: true}
 	})
 }

@@ -103,13 +103,13 @@ func (p *publisher) sendOnce(ctx context.Context, msgs []transports.Message, rou
 	if err != nil {
 		return transports.Fail(len(msgs), transports.Refused, failed(err)).Results
 	}
-	s := sender{pool: p.poolOf(c), conn: c, encoder: p.format.newEncoder(c.user(), c.client.Config.FrameSize), receipt: newReceipt(len(msgs))}
+	s := sender{pool: p.poolOf(c), conn: c, encoder: p.format.newEncoder(c.user(), c.client.Config.FrameSize), result: newPendingResult(len(msgs))}
 	s.write(ctx, msgs, routeOf)
 	select {
-	case <-s.receipt.done:
-		return s.receipt.close(nil)
+	case <-s.result.done:
+		return s.result.close(nil)
 	case <-ctx.Done():
-		return s.receipt.close(failed(c.withAlarm(fmt.Errorf("no confirmation yet: %w", ctx.Err()))))
+		return s.result.close(failed(c.withAlarm(fmt.Errorf("no confirmation yet: %w", ctx.Err()))))
 	}
 }
 
@@ -117,13 +117,13 @@ func (p *publisher) sendOnce(ctx context.Context, msgs []transports.Message, rou
 type sender struct {
 	pool    *pool
 	conn    *connection
-	receipt *receipt
+	result  *pendingResult
 	encoder encoder
 
-	// A call keeps the outlet that it got for an exchange, dead or alive: on a
+	// A call keeps the channel that it got for an exchange, dead or alive: on a
 	// second one, later messages would overtake those that failed.
-	outlet *outlet
-	err    error
+	channel *channel
+	err     error
 
 	refusedKeys map[[2]string]bool // by topic and key
 }
@@ -136,11 +136,11 @@ type routed struct {
 
 // write takes the exchanges in turn, so that a call needs one channel at a time.
 func (s *sender) write(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) route) {
-	s.conn.socket.hold()
-	defer s.conn.socket.release()
+	s.conn.socket.cork()
+	defer s.conn.socket.uncork()
 	write := func(i int, r route) {
 		if err := s.writeOne(ctx, i, &msgs[i], r); err != nil {
-			s.receipt.record(i, transports.Refused, failed(err))
+			s.result.record(i, transports.Refused, failed(err))
 		}
 	}
 	first := routeOf(&msgs[0])
@@ -165,13 +165,13 @@ func (s *sender) write(ctx context.Context, msgs []transports.Message, routeOf f
 	kept.release()
 }
 
-func (s *sender) open(ctx context.Context, r route) *keptOutlet {
-	kept := s.pool.outletFor(r)
+func (s *sender) open(ctx context.Context, r route) *pooled {
+	kept := s.pool.acquire(r)
 	if !kept.opening.finished() {
-		s.conn.socket.release()
-		defer s.conn.socket.hold()
+		s.conn.socket.uncork()
+		defer s.conn.socket.cork()
 	}
-	if s.outlet, s.err = kept.opening.wait(ctx); s.err != nil {
+	if s.channel, s.err = kept.opening.wait(ctx); s.err != nil {
 		s.err = s.conn.withAlarm(s.err)
 	}
 	return kept
@@ -196,7 +196,7 @@ func (s *sender) writeOne(ctx context.Context, i int, m *transports.Message, r r
 		return fmt.Errorf("%w: %w", transports.ErrInvalid, err)
 	}
 	if err = cmp.Or(ctx.Err(), s.conn.socket.awaitRoom(ctx)); err == nil {
-		err = s.outlet.publish(r, &p, s.receipt, i)
+		err = s.channel.publish(r, &p, s.result, i)
 	}
 	if err != nil {
 		s.err = s.conn.withAlarm(fmt.Errorf("not sent: %w", s.conn.explain(err)))

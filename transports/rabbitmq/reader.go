@@ -18,10 +18,10 @@ const (
 	unusedPace  = 100 * time.Millisecond
 )
 
-// reader keeps a member attached to one queue. Each attachment has a channel to
+// reader keeps a member consuming one queue. Each consumer has a channel to
 // itself, because only closing a channel gives messages back in order.
 type reader struct {
-	*consumer
+	*subscriber
 	conn      *connection // the member's own, unless that has too few channels
 	partition int
 	queue     string
@@ -29,17 +29,17 @@ type reader struct {
 	nudge     chan struct{} // the coordinator may want it to let go
 }
 
-func newReader(c *consumer, partition int, queue string) *reader {
-	return &reader{consumer: c, conn: c.conn, partition: partition, queue: queue, nudge: make(chan struct{}, 1)}
+func newReader(c *subscriber, partition int, queue string) *reader {
+	return &reader{subscriber: c, conn: c.conn, partition: partition, queue: queue, nudge: make(chan struct{}, 1)}
 }
 
 func (r *reader) run(ctx context.Context) error {
 	for ctx.Err() == nil {
-		a, err := r.attach(ctx)
+		c, err := r.consume(ctx)
 		if err != nil {
 			err = unlessStopped(ctx, err)
 		} else {
-			err = a.serve(ctx)
+			err = c.serve(ctx)
 		}
 		if err != nil {
 			return fmt.Errorf("queue %q: %w", r.queue, r.conn.explain(err))
@@ -48,14 +48,14 @@ func (r *reader) run(ctx context.Context) error {
 	return nil
 }
 
-func (r *reader) attach(ctx context.Context) (*attachment, error) {
+func (r *reader) consume(ctx context.Context) (*consumer, error) {
 	defer r.conn.guard(ctx, leaveTimeout)()
 	alone := r.coordinator.mustVerify(r.partition) && r.awaitUnused(ctx)
 	ch, err := r.openChannel()
 	if err != nil {
 		return nil, err
 	}
-	a := &attachment{reader: r, ch: ch, closes: ch.NotifyClose(make(chan *amqp.Error, 1))}
+	c := &consumer{reader: r, ch: ch, closes: ch.NotifyClose(make(chan *amqp.Error, 1))}
 	if err := ch.Qos(r.prefetch, 0, false); err != nil {
 		return nil, err
 	}
@@ -65,16 +65,16 @@ func (r *reader) attach(ctx context.Context) (*attachment, error) {
 		args = amqp.Table{priorityArg: int32(priority)} //nolint:gosec // it is at most the number of queues, plus one
 	}
 	r.coordinator.step(membership.Consuming{Queue: r.partition, Priority: priority, Alone: alone})
-	if a.deliveries, err = ch.Consume(r.queue, consumerTag, false, false, false, false, args); err != nil {
+	if c.deliveries, err = ch.Consume(r.queue, consumerTag, false, false, false, false, args); err != nil {
 		return nil, err
 	}
 	r.coordinator.step(membership.Consumed{Queue: r.partition})
 	if !r.joined {
-		if r.joined = true; r.detached.Add(-1) == 0 {
+		if r.joined = true; r.starting.Add(-1) == 0 {
 			r.member.Joined()
 		}
 	}
-	return a, nil
+	return c, nil
 }
 
 // awaitUnused reports that the queue has no consumer now that this member's has gone.

@@ -32,70 +32,70 @@ func keepsOutrankedConsumers(server amqp.Table) bool {
 }
 
 // release sends the last acknowledgements, and makes it safe to close the channel.
-func (a *attachment) release(ctx context.Context) error {
-	exposed := a.level && a.unfinished() > 0
-	if exposed && a.sub.Queue == "" && !a.sub.Unordered && a.coordinator.mayBeOutranked(a.partition, ctx.Err() != nil) {
-		return a.stepDown()
+func (c *consumer) release(ctx context.Context) error {
+	exposed := c.level && c.unfinished() > 0
+	if exposed && c.sub.Queue == "" && !c.sub.Unordered && c.coordinator.mayBeOutranked(c.partition, ctx.Err() != nil) {
+		return c.stepDown()
 	}
-	if err := a.sendAcks(true); err != nil {
+	if err := c.sendAcks(true); err != nil {
 		return err
 	}
-	if exposed && a.sub.Queue != "" && a.starved() {
-		return a.cancelInOrder()
+	if exposed && c.sub.Queue != "" && c.starved() {
+		return c.cancelInOrder()
 	}
-	if !a.acked {
+	if !c.acked {
 		return nil
 	}
-	return a.fence()
+	return c.fence()
 }
 
 // stepDown moves the unsettled messages, in order, to a consumer that nothing outranks.
 // Once that one waits, the queue sends this one nothing more, and passes on only when
 // all are back, so no rejected message can be sent again ahead of another.
-func (a *attachment) stepDown() error {
-	last := a.lastTag
-	if a.untaken() == 0 {
-		last = uint64(a.progress.Unfinished[len(a.progress.Unfinished)-1])
+func (c *consumer) stepDown() error {
+	last := c.lastTag
+	if c.untaken() == 0 {
+		last = uint64(c.progress.Unfinished[len(c.progress.Unfinished)-1])
 	}
-	moved, err := a.ch.Consume(a.queue, successorTag, false, false, false, false, amqp.Table{priorityArg: int32(membership.TopPriority)})
+	moved, err := c.ch.Consume(c.queue, successorTag, false, false, false, false, amqp.Table{priorityArg: int32(membership.TopPriority)})
 	if err != nil {
 		return err
 	}
-	a.successor = moved
-	if err := a.sendAcks(true); err != nil {
+	c.successor = moved
+	if err := c.sendAcks(true); err != nil {
 		return err
 	}
 	timeout := time.After(stepDownTimeout)
-	for err = a.ch.Nack(last, true, true); err == nil; {
+	for err = c.ch.Nack(last, true, true); err == nil; {
 		select {
-		case d, ok := <-a.deliveries: // it was already on its way
+		case d, ok := <-c.deliveries: // it was already on its way
 			if !ok {
-				return a.whyEnded()
+				return c.whyEnded()
 			}
-			err = a.ch.Nack(d.DeliveryTag, true, true)
+			err = c.ch.Nack(d.DeliveryTag, true, true)
 		case _, ok := <-moved:
 			if !ok {
-				return a.whyEnded()
+				return c.whyEnded()
 			}
 			return nil // so the queue has the acknowledgements too
 		case <-timeout:
-			return a.fence()
+			return c.fence()
 		}
 	}
-	return a.whyEnded()
+	return c.whyEnded()
 }
 
 // starved reports that the queue holds messages back although this consumer has room,
 // as it does while another client's consumer of higher priority waits.
-func (a *attachment) starved() bool {
-	if a.unfinished() >= a.prefetch {
+func (c *consumer) starved() bool {
+	if c.unfinished() >= c.prefetch {
 		return false
 	}
-	if q, err := a.ch.QueueDeclarePassive(a.queue, true, false, false, false, nil); err != nil || q.Messages == 0 {
+	if q, err := c.ch.QueueDeclarePassive(c.queue, true, false, false, false, nil); err != nil || q.Messages == 0 {
 		return false
 	}
 	select {
-	case <-a.deliveries:
+	case <-c.deliveries:
 		return false
 	case <-time.After(refillTimeout):
 		return true
@@ -104,14 +104,14 @@ func (a *attachment) starved() bool {
 
 // cancelInOrder is stepDown for someone else's queue, which may put rejected messages
 // last. A successor holds the queue, with one message, until the close returns them all.
-func (a *attachment) cancelInOrder() (err error) {
-	if err = a.ch.Qos(1, 0, false); err != nil {
+func (c *consumer) cancelInOrder() (err error) {
+	if err = c.ch.Qos(1, 0, false); err != nil {
 		return err
 	}
-	if a.successor, err = a.ch.Consume(a.queue, successorTag, false, false, false, false, amqp.Table{priorityArg: int32(membership.TopPriority)}); err != nil {
+	if c.successor, err = c.ch.Consume(c.queue, successorTag, false, false, false, false, amqp.Table{priorityArg: int32(membership.TopPriority)}); err != nil {
 		return err
 	}
-	return a.ch.Cancel(consumerTag, false)
+	return c.ch.Cancel(consumerTag, false)
 }
 
 // fence returns once the queue has the acknowledgements sent on the channel. The broker
@@ -129,21 +129,21 @@ func fence(ch *amqp.Channel, queue string) error {
 	return ch.Cancel(tag, false)
 }
 
-func (a *attachment) fence() error {
-	defer a.discardDeliveries()()
-	return fence(a.ch, a.queue)
+func (c *consumer) fence() error {
+	defer c.discardDeliveries()()
+	return fence(c.ch, c.queue)
 }
 
-func (a *attachment) close() {
-	defer a.discardDeliveries()()
-	_ = a.ch.Close() // if it fails the channel is gone too, and the fence has passed
+func (c *consumer) close() {
+	defer c.discardDeliveries()()
+	_ = c.ch.Close() // if it fails the channel is gone too, and the fence has passed
 }
 
 // discardDeliveries keeps the client from piling up what arrives ahead of a reply.
-func (a *attachment) discardDeliveries() (stop func()) {
+func (c *consumer) discardDeliveries() (stop func()) {
 	stopping := make(chan struct{})
 	var running sync.WaitGroup
-	for _, deliveries := range [...]<-chan amqp.Delivery{a.deliveries, a.successor} {
+	for _, deliveries := range [...]<-chan amqp.Delivery{c.deliveries, c.successor} {
 		running.Go(func() {
 			for more := true; more; {
 				select {

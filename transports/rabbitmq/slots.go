@@ -13,7 +13,7 @@ import (
 
 // slotKeeper makes the coordinator's requests of the broker, and listens in the member's slot.
 type slotKeeper struct {
-	*consumer
+	*subscriber
 	names   names
 	session session
 	entered []enteredSlot // the member's own first, then one that it is trying
@@ -25,8 +25,8 @@ type enteredSlot struct {
 	heard <-chan amqp.Delivery
 }
 
-func newSlotKeeper(c *consumer) *slotKeeper {
-	return &slotKeeper{consumer: c, names: namesOf(c.sub), session: session{conn: c.conn}}
+func newSlotKeeper(c *subscriber) *slotKeeper {
+	return &slotKeeper{subscriber: c, names: namesOf(c.sub), session: session{conn: c.conn}}
 }
 
 func (k *slotKeeper) run(ctx context.Context) {

@@ -13,7 +13,7 @@ import (
 
 const (
 	readBufferBytes = 64 << 10
-	flushBytes      = 32 << 10  // written even while a batch is being held
+	flushBytes      = 32 << 10  // written even while it is corked
 	fullBytes       = 256 << 10 // publishers wait beyond this
 )
 
@@ -36,7 +36,7 @@ type socket struct {
 
 	mu      sync.Mutex
 	pending []byte
-	holds   int
+	corks   int
 	room    chan struct{} // closed when pending is taken; nil if nobody waits
 	wake    chan struct{}
 }
@@ -81,23 +81,23 @@ func (s *socket) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pending = append(s.pending, p...)
-	if s.holds == 0 || len(s.pending) >= flushBytes {
+	if s.corks == 0 || len(s.pending) >= flushBytes {
 		signal(s.wake)
 	}
 	return len(p), nil
 }
 
-// hold gathers what is written until release.
-func (s *socket) hold() {
+// cork gathers what is written until uncork.
+func (s *socket) cork() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.holds++
+	s.corks++
 }
 
-func (s *socket) release() {
+func (s *socket) uncork() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.holds--
+	s.corks--
 	if len(s.pending) > 0 {
 		signal(s.wake)
 	}

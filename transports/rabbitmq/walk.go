@@ -20,7 +20,7 @@ import (
 const (
 	walkBatch      = 256
 	walkBatchBytes = 4 << 20
-	walkPatience   = 30 * time.Second
+	walkTimeout    = 30 * time.Second
 )
 
 var (
@@ -83,7 +83,7 @@ func (w *walk) begin(ctx context.Context) (err error) {
 		case reply(err).Code == amqp.NotFound && w.sub.Queue == "":
 			w.remaining = 0
 			return nil // the subscription exists, and its next dead letter recreates the queue
-		case !errors.Is(err, errOtherReader) || time.Since(began) > walkPatience:
+		case !errors.Is(err, errOtherReader) || time.Since(began) > walkTimeout:
 			return classify(err)
 		case !walkRetry.Wait(ctx, tries):
 			return ctx.Err()

@@ -6,8 +6,8 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-// receipt gathers the fates of one call's messages.
-type receipt struct {
+// pendingResult gathers the fates of one call's messages.
+type pendingResult struct {
 	done chan struct{} // closed when all are known
 
 	mu      sync.Mutex
@@ -15,15 +15,15 @@ type receipt struct {
 	open    int
 }
 
-func newReceipt(n int) *receipt {
-	r := &receipt{done: make(chan struct{}), results: make([]transports.Result, n), open: n}
+func newPendingResult(n int) *pendingResult {
+	r := &pendingResult{done: make(chan struct{}), results: make([]transports.Result, n), open: n}
 	for i := range r.results {
 		r.results[i].Fate = transports.Unknown
 	}
 	return r
 }
 
-func (r *receipt) record(i int, fate transports.Fate, err error) {
+func (r *pendingResult) record(i int, fate transports.Fate, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.results == nil {
@@ -36,7 +36,7 @@ func (r *receipt) record(i int, fate transports.Fate, err error) {
 }
 
 // close returns the results. Those not yet recorded are unknown, for this cause.
-func (r *receipt) close(cause error) []transports.Result {
+func (r *pendingResult) close(cause error) []transports.Result {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	results := r.results

@@ -18,7 +18,7 @@ type connections []*connection
 // distribute gives each reader a connection with a channel to spare. It dials more
 // than the member's own only if the broker's channel_max is too low. The first
 // always has a reader, which notices its end.
-func (c *consumer) distribute(ctx context.Context, role string) (all connections, err error) {
+func (c *subscriber) distribute(ctx context.Context, role string) (all connections, err error) {
 	conn, room := c.conn, max(int(c.conn.client.Config.ChannelMax)-slotChannels, 1)
 	all = connections{conn}
 	for _, r := range c.readers {

@@ -9,8 +9,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// keptOutlets is well below the 2,047 channels that a broker allows by default.
-const keptOutlets = 128
+// poolSize is well below the 2,047 channels that a broker allows by default.
+const poolSize = 128
 
 // pool is a connection's publisher channels, one for each exchange. The
 // broker refuses a message by closing its channel, so topics do not share one.
@@ -19,7 +19,7 @@ type pool struct {
 	bodyLimit atomic.Int64 // the broker's max_message_size, once it has named it
 
 	mu         sync.Mutex
-	byExchange map[string]*keptOutlet
+	byExchange map[string]*pooled
 }
 
 // poolOf keeps one pool for the live connection, or a topic would have two channels and no order.
@@ -29,7 +29,7 @@ func (p *publisher) poolOf(c *connection) *pool {
 	if p.pool != nil && p.pool.conn == c {
 		return p.pool
 	}
-	fresh := &pool{conn: c, byExchange: map[string]*keptOutlet{}}
+	fresh := &pool{conn: c, byExchange: map[string]*pooled{}}
 	if c.alive() { // so it is the latest, and not that of a caller who was slow to get here
 		p.pool = fresh
 		c.reclaim.Store(new(fresh.evictOne))
@@ -37,23 +37,23 @@ func (p *publisher) poolOf(c *connection) *pool {
 	return fresh
 }
 
-type keptOutlet struct {
-	opening *attempt[*outlet]
+type pooled struct {
+	opening *attempt[*channel]
 	closed  chan struct{} // it has no channel, and nothing awaits a confirm
 	wanted  time.Time
 	users   atomic.Int32 // calls that may yet write to it
 	evicted atomic.Bool  // it takes no new user, and closes after the last
 }
 
-// outletFor counts the caller among the users, until it calls release. A caller
+// acquire counts the caller among the users, until it calls release. A caller
 // holds one at a time, or callers could wait for each other's channels.
-func (p *pool) outletFor(r route) *keptOutlet {
+func (p *pool) acquire(r route) *pooled {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	kept := p.byExchange[r.exchange]
 	if kept == nil || kept.evicted.Load() || kept.opening.finished() && !kept.open() {
 		p.trim()
-		kept = p.replaceOutlet(kept, r)
+		kept = p.replace(kept, r)
 		p.byExchange[r.exchange] = kept
 	}
 	kept.wanted = time.Now()
@@ -61,19 +61,19 @@ func (p *pool) outletFor(r route) *keptOutlet {
 	return kept
 }
 
-func (k *keptOutlet) release() {
+func (k *pooled) release() {
 	if k.users.Add(-1) == 0 && k.evicted.Load() {
 		k.opening.value.retire()
 	}
 }
 
-func (k *keptOutlet) open() bool {
+func (k *pooled) open() bool {
 	return k.opening.finished() && k.opening.err == nil && !k.opening.value.ch.IsClosed()
 }
 
-func (k *keptOutlet) idle() bool { return k.users.Load() == 0 && k.opening.value.inFlight.Load() == 0 }
+func (k *pooled) idle() bool { return k.users.Load() == 0 && k.opening.value.inFlight.Load() == 0 }
 
-func (k *keptOutlet) evict() {
+func (k *pooled) evict() {
 	if k.evicted.Store(true); k.users.Load() == 0 {
 		k.opening.value.retire()
 	}
@@ -81,7 +81,7 @@ func (k *keptOutlet) evict() {
 
 // trim forgets closed channels, and evicts an idle one if there are too many.
 func (p *pool) trim() {
-	if len(p.byExchange) < keptOutlets {
+	if len(p.byExchange) < poolSize {
 		return
 	}
 	for exchange, kept := range p.byExchange {
@@ -91,7 +91,7 @@ func (p *pool) trim() {
 		default:
 		}
 	}
-	for range len(p.byExchange) - keptOutlets + 1 {
+	for range len(p.byExchange) - poolSize + 1 {
 		kept := p.leastNeeded()
 		if kept == nil || !kept.idle() {
 			return
@@ -109,7 +109,7 @@ func (p *pool) evictOne() {
 }
 
 // leastNeeded is the idle channel that has gone unused longest, or else the busy one.
-func (p *pool) leastNeeded() (least *keptOutlet) {
+func (p *pool) leastNeeded() (least *pooled) {
 	var leastIdle bool
 	for _, kept := range p.byExchange {
 		if kept.evicted.Load() || !kept.open() {
@@ -122,15 +122,15 @@ func (p *pool) leastNeeded() (least *keptOutlet) {
 	return least
 }
 
-// replaceOutlet opens an exchange's channel once the one before it, if any, has
+// replace opens an exchange's channel once the one before it, if any, has
 // closed. Otherwise new messages could overtake those that await their confirms.
-func (p *pool) replaceOutlet(before *keptOutlet, r route) *keptOutlet {
+func (p *pool) replace(before *pooled, r route) *pooled {
 	closed := make(chan struct{})
-	return &keptOutlet{closed: closed, opening: start(p.conn.dialer, func() (*outlet, error) {
+	return &pooled{closed: closed, opening: start(p.conn.dialer, func() (*channel, error) {
 		if before != nil {
 			<-before.closed
 		}
-		opened, err := openOutlet(p, r, closed)
+		opened, err := openChannel(p, r, closed)
 		if err != nil {
 			close(closed)
 			return nil, fmt.Errorf("exchange %q: %w", r.exchange, classify(p.conn.explain(err)))
@@ -139,7 +139,7 @@ func (p *pool) replaceOutlet(before *keptOutlet, r route) *keptOutlet {
 	})}
 }
 
-func openOutlet(p *pool, r route, closed chan<- struct{}) (o *outlet, err error) {
+func openChannel(p *pool, r route, closed chan<- struct{}) (o *channel, err error) {
 	c := p.conn
 	if err := c.reserveChannel(c.dialer.life); err != nil {
 		return nil, err
@@ -166,7 +166,7 @@ func openOutlet(p *pool, r route, closed chan<- struct{}) (o *outlet, err error)
 	if err != nil {
 		return nil, err
 	}
-	o = newOutlet(p, ch, r.exchange)
+	o = newChannel(p, ch, r.exchange)
 	return o, c.dialer.spawn(func() {
 		o.collect()
 		c.releaseChannel()

@@ -20,8 +20,8 @@ type client struct {
 	Format    wireFormat
 }
 
-// consumer is one call of Consume.
-type consumer struct {
+// subscriber is one member: one call of runMember.
+type subscriber struct {
 	client   *client
 	sub      transports.Subscription
 	member   transports.Member
@@ -35,7 +35,7 @@ type consumer struct {
 	// another consumer at the broker. Hand-overs then rest on announcements alone.
 	level bool
 
-	detached    atomic.Int32 // readers that have yet to consume for the first time
+	starting    atomic.Int32 // readers that have yet to consume for the first time
 	coordinator *coordinator
 }
 
@@ -53,7 +53,7 @@ func runMember(ctx context.Context, t *client, sub transports.Subscription, memb
 	defer conn.close()
 	defer t.Declarer.watch(ctx, sub, l, member)()
 
-	c := &consumer{client: t, sub: sub, member: member, conn: conn}
+	c := &subscriber{client: t, sub: sub, member: member, conn: conn}
 	c.prefetch = cmp.Or(l.prefetch, t.Declarer.opts.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, maxPrefetch), maxPrefetch))
 	c.level, c.log = keepsOutrankedConsumers(conn.client.Properties), t.Dialer.Logger.With("topic", sub.Topic, "subscription", sub.Name)
 	c.budget = &bufferBudget{limit: bufferBytes, queues: len(l.queues(sub)), prefetch: c.prefetch, log: c.log}
@@ -66,13 +66,13 @@ func runMember(ctx context.Context, t *client, sub transports.Subscription, memb
 		return failed(unlessStopped(ctx, err))
 	}
 	c.budget.pause = all.pause
-	c.detached.Store(int32(len(c.readers)))
+	c.starting.Store(int32(len(c.readers)))
 	return failed(c.run(ctx, l.ordered()))
 }
 
 // run returns the first fault. The other queues are handed over cleanly first,
 // so that one deleted queue repeats nothing from the rest.
-func (c *consumer) run(ctx context.Context, ordered bool) error {
+func (c *subscriber) run(ctx context.Context, ordered bool) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var running sync.WaitGroup

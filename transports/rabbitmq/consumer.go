@@ -1,0 +1,189 @@
+package rabbitmq
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
+)
+
+var errCancelled = errors.New("the broker cancelled the consumer, as it does when the queue is deleted or a message is held too long")
+
+// consumer is one consumer on one channel. The broker does not say which
+// consumer is active, so ownership begins with the first delivery.
+type consumer struct {
+	*reader
+	ch         *amqp.Channel
+	closes     <-chan *amqp.Error
+	deliveries <-chan amqp.Delivery
+	successor  <-chan amqp.Delivery // of the consumer that it steps down for, if any
+	lastTag    uint64               // of the last delivery
+	holding    bool                 // the coordinator knows that a message is unfinished
+
+	window   transports.Window
+	changed  <-chan struct{}
+	waiting  buffer // received, and not yet taken by the window
+	ledger   ledger
+	progress transports.Progress
+	acks     acks
+	acked    bool
+	ackTimer *time.Timer
+}
+
+// serve returns nil after a clean hand-over.
+func (c *consumer) serve(ctx context.Context) error {
+	c.acks.prefetch, c.ackTimer = c.prefetch, time.NewTimer(ackQuiet)
+	c.ackTimer.Stop()
+	defer c.ackTimer.Stop()
+	c.waiting.budget = c.budget
+	c.ledger = ledger{prefetch: c.prefetch, log: c.log.With("queue", c.queue)}
+	err := c.pump(ctx)
+	c.coordinator.step(membership.Releasing{Queue: c.partition})
+	c.waiting.discard()
+	if c.window != nil {
+		if err == nil {
+			err = c.drain()
+		}
+		c.window.Lose()
+	}
+	defer c.conn.guard(ctx, leaveTimeout)()
+	if err == nil {
+		err = c.release(ctx)
+	}
+	if err != nil && c.window == nil {
+		err = unlessStopped(ctx, err)
+	}
+	c.close()
+	c.coordinator.step(membership.Released{Queue: c.partition})
+	return err
+}
+
+// pump moves messages and acknowledgements until it is time to let go.
+func (c *consumer) pump(ctx context.Context) error {
+	for {
+		var err error
+		select {
+		case d, ok := <-c.deliveries:
+			if !ok {
+				return c.whyEnded()
+			}
+			c.lastTag = d.DeliveryTag
+			if !c.holding {
+				c.holding = true
+				c.coordinator.step(membership.Delivered{Queue: c.partition})
+			}
+			if c.window == nil {
+				if c.coordinator.mustRelease(c.partition) {
+					return nil
+				}
+				c.window = c.member.Own(c.partition, c.prefetch)
+				c.changed = c.window.Changed()
+			}
+			c.receive(&d)
+			err = c.waiting.offer(c.window)
+		case <-c.changed:
+			if err = c.acknowledge(false); err == nil {
+				err = c.waiting.offer(c.window)
+			}
+		case <-c.ackTimer.C:
+			err = c.acknowledge(true)
+		case <-c.nudge:
+			if c.coordinator.mustRelease(c.partition) {
+				return nil
+			}
+		case <-ctx.Done():
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (c *consumer) whyEnded() error {
+	if !c.ch.IsClosed() && c.conn.alive() {
+		return errCancelled
+	}
+	return closeReason(c.closes)
+}
+
+// receive takes d and whatever else has arrived.
+func (c *consumer) receive(d *amqp.Delivery) {
+	for more := true; more; {
+		c.lastTag = d.DeliveryTag
+		delivery := c.client.Format.decode(c.sub.Topic, d)
+		c.ledger.add(&delivery)
+		c.waiting.add(delivery)
+		if c.waiting.overflowed() {
+			return // the window may have room, which saves a trip to the disk
+		}
+		select {
+		case *d, more = <-c.deliveries:
+		default:
+			more = false
+		}
+	}
+}
+
+// acknowledge sends what is due, or with all, everything that has finished.
+func (c *consumer) acknowledge(all bool) error {
+	c.window.Progress(&c.progress)
+	c.ledger.review(&c.progress)
+	if c.holding && c.unfinished() == 0 {
+		c.holding = false
+		c.coordinator.step(membership.Finished{Queue: c.partition})
+	}
+	return c.sendAcks(all)
+}
+
+// sendAcks acts on the progress as it was last read.
+func (c *consumer) sendAcks(all bool) error {
+	c.conn.socket.cork()
+	defer c.conn.socket.uncork()
+	wait, err := c.acks.settle(&c.progress, time.Now(), all, c.ack)
+	c.progress.Finished = c.progress.Finished[:0]
+	if wait > 0 {
+		c.ackTimer.Reset(wait)
+	} else {
+		c.ackTimer.Stop()
+	}
+	if err != nil {
+		return c.whyEnded()
+	}
+	return nil
+}
+
+func (c *consumer) ack(tag int64, multiple bool) error {
+	c.acked = true
+	return c.ch.Ack(uint64(tag), multiple)
+}
+
+// untaken counts the deliveries that the window has not taken. Tags count from 1.
+func (c *consumer) untaken() int { return int(int64(c.lastTag) - max(c.progress.Next-1, 0)) }
+
+func (c *consumer) unfinished() int { return len(c.progress.Unfinished) + c.untaken() }
+
+// drain lets running handlers finish. It leaves their acknowledgements to release, because
+// each acknowledgement would fetch a message that nobody here will handle.
+func (c *consumer) drain() error {
+	drained := c.window.Revoke()
+	if err := c.acknowledge(true); err != nil {
+		return err
+	}
+	for {
+		select {
+		case <-drained:
+			c.window.Progress(&c.progress)
+			return nil
+		case d, ok := <-c.deliveries:
+			if !ok {
+				return c.whyEnded()
+			}
+			c.lastTag = d.DeliveryTag
+		}
+	}
+}

@@ -115,7 +115,7 @@ func (c *consumer) whyEnded() error {
 func (c *consumer) receive(d *amqp.Delivery) {
 	for more := true; more; {
 		c.lastTag = d.DeliveryTag
-		delivery := c.client.Format.decode(c.sub.Topic, d)
+		delivery := c.client.Format.Decode(c.sub.Topic, d)
 		c.ledger.add(&delivery)
 		c.waiting.add(delivery)
 		if c.waiting.overflowed() {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/params"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
 // Options configures [Open]. Nil and the zero value mean the defaults. Where
@@ -107,8 +108,8 @@ func newSettings(u transports.URL, opts Options) (settings, error) {
 	if len(s.dial.Addresses) == 0 {
 		faults = append(faults, errors.New("the URL has no host"))
 	}
-	if len(s.dial.Vhost) > maxShortString {
-		faults = append(faults, fmt.Errorf("the virtual host is %d bytes, the limit is %d", len(s.dial.Vhost), maxShortString))
+	if len(s.dial.Vhost) > wire.MaxShortString {
+		faults = append(faults, fmt.Errorf("the virtual host is %d bytes, the limit is %d", len(s.dial.Vhost), wire.MaxShortString))
 	}
 	s.dial.TLS, s.dial.ClientName, s.dial.Configure, s.dial.Logger = s.TLS, s.ClientName, s.Configure, s.Logger
 	return s, errors.Join(faults...)

@@ -9,6 +9,7 @@ import (
 	watermillamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
 var _ Marshaler = watermillamqp.Marshaler(nil)
@@ -39,13 +40,13 @@ var badURLs = map[string][]string{
 	"kafka://h":          {"amqp or amqps"},
 	"amqp:///vhost":      {"no host"},
 	"amqp://h?prefech=1": {`"prefech"`, "prefetch"},
-	"amqp://h?prefetch=65536&heartbeat=10s&declare=no":  {"1 to 65535", `heartbeat is "10s"`, "true or false"},
-	"amqp://h?auth_mechanism=kerberos":                  {"plain or external"},
-	"amqp://h?cacertfile=ca.pem":                        {"use amqps://"},
-	"amqps://h?cacertfile=testdata/wire-v1.json":        {"no PEM certificate"},
-	"amqps://h?certfile=only.pem":                       {"go together"},
-	"amqps://h?certfile=absent.pem&keyfile=absent.pem":  {"absent.pem"},
-	"amqp://h/" + strings.Repeat("v", maxShortString+1): {"virtual host is 256 bytes"},
+	"amqp://h?prefetch=65536&heartbeat=10s&declare=no":       {"1 to 65535", `heartbeat is "10s"`, "true or false"},
+	"amqp://h?auth_mechanism=kerberos":                       {"plain or external"},
+	"amqp://h?cacertfile=ca.pem":                             {"use amqps://"},
+	"amqps://h?cacertfile=testdata/wire-v1.json":             {"no PEM certificate"},
+	"amqps://h?certfile=only.pem":                            {"go together"},
+	"amqps://h?certfile=absent.pem&keyfile=absent.pem":       {"absent.pem"},
+	"amqp://h/" + strings.Repeat("v", wire.MaxShortString+1): {"virtual host is 256 bytes"},
 }
 
 func TestBadURLNamesEveryFault(t *testing.T) {

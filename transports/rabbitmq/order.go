@@ -8,6 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
 // maxSortBytes bounds the letters that a walk holds to put them back in order.
@@ -37,7 +38,7 @@ func (w *walk) nextBatch(ctx context.Context) ([]amqp.Delivery, error) {
 	return batch, nil
 }
 
-func letterBytes(d *amqp.Delivery) int { return len(d.Body) + fieldBytes(d.Headers) }
+func letterBytes(d *amqp.Delivery) int { return len(d.Body) + wire.FieldBytes(d.Headers) }
 
 func hasPriority(d amqp.Delivery) bool { return d.Priority > 0 }
 
@@ -48,7 +49,7 @@ func oldestFirst(letters []amqp.Delivery) []amqp.Delivery {
 	dates := make(map[uint64]time.Time, len(letters))
 	for i := range letters {
 		d := &letters[i]
-		if at, _ := time.Parse(time.RFC3339Nano, headerText(d.Headers[transports.HeaderDeadTime])); at.After(latest[d.Priority]) {
+		if at, _ := time.Parse(time.RFC3339Nano, wire.HeaderText(d.Headers[transports.HeaderDeadTime])); at.After(latest[d.Priority]) {
 			latest[d.Priority] = at
 		}
 		dates[d.DeliveryTag] = latest[d.Priority]

@@ -12,6 +12,7 @@ import (
 	"github.com/lanebus/lanebus/internal/keyhash"
 	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
 var errKeyBehind = errors.New("not sent, because an earlier message of its key was refused")
@@ -29,7 +30,7 @@ type route struct {
 // reading a connection that publishes, so nothing else shares its connection.
 type publisher struct {
 	link      *link
-	format    wireFormat
+	format    wire.Format
 	noDeclare bool
 	turn      atomic.Uint32 // deals keyless messages out
 
@@ -38,7 +39,7 @@ type publisher struct {
 }
 
 // newPublisher connects at once.
-func newPublisher(ctx context.Context, d *dialer, format wireFormat, noDeclare bool) (*publisher, error) {
+func newPublisher(ctx context.Context, d *dialer, format wire.Format, noDeclare bool) (*publisher, error) {
 	p := &publisher{link: &link{dialer: d, role: "publish"}, format: format, noDeclare: noDeclare}
 	_, err := p.link.get(ctx)
 	return p, err
@@ -103,7 +104,7 @@ func (p *publisher) sendOnce(ctx context.Context, msgs []transports.Message, rou
 	if err != nil {
 		return transports.Fail(len(msgs), transports.Refused, failed(err)).Results
 	}
-	s := sender{pool: p.poolOf(c), conn: c, encoder: p.format.newEncoder(c.user(), c.client.Config.FrameSize), result: newPendingResult(len(msgs))}
+	s := sender{pool: p.poolOf(c), conn: c, encoder: p.format.NewEncoder(c.user(), c.client.Config.FrameSize), result: newPendingResult(len(msgs))}
 	s.write(ctx, msgs, routeOf)
 	select {
 	case <-s.result.done:
@@ -118,7 +119,7 @@ type sender struct {
 	pool    *pool
 	conn    *connection
 	result  *pendingResult
-	encoder encoder
+	encoder wire.Encoder
 
 	// A call keeps the channel that it got for an exchange, dead or alive: on a
 	// second one, later messages would overtake those that failed.
@@ -184,7 +185,7 @@ func (s *sender) writeOne(ctx context.Context, i int, m *transports.Message, r r
 	if s.refusedKeys != nil && m.Key != "" && s.refusedKeys[[2]string{m.Topic, m.Key}] {
 		return errKeyBehind
 	}
-	p, err := s.encoder.prepare(m, r.foreign, r.internal)
+	p, err := s.encoder.Prepare(m, r.foreign, r.internal)
 	if limit := s.pool.bodyLimit.Load(); err == nil && limit > 0 && int64(len(p.Body)) > limit {
 		err = bodyTooLarge(len(p.Body), limit)
 	}

@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
 // What is under testdata lives on brokers, and is shared with other releases.
@@ -43,10 +44,10 @@ func TestWireMessagesMatchTheirGoldenSamples(t *testing.T) {
 		if sample.Body != "" {
 			want.Body = []byte(sample.Body)
 		}
-		if got, err := new(encoder).prepare(&m, false, false); err != nil || !reflect.DeepEqual(got, want) {
+		if got, err := new(wire.Encoder).Prepare(&m, false, false); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s is written as %+v (%v), want %+v", name, got, err, want)
 		}
-		if got := (wireFormat{}).decode("", &amqp.Delivery{Headers: want.Headers, Body: want.Body, ContentType: want.ContentType}); !reflect.DeepEqual(got.Message, m) {
+		if got := (wire.Format{}).Decode("", &amqp.Delivery{Headers: want.Headers, Body: want.Body, ContentType: want.ContentType}); !reflect.DeepEqual(got.Message, m) {
 			t.Errorf("%s is read as %+v, want %+v", name, got.Message, m)
 		}
 		if got := routingKeys[new(publisher).bucket(m.Key)]; m.Key != "" && got != sample.RoutingKey {
@@ -57,9 +58,9 @@ func TestWireMessagesMatchTheirGoldenSamples(t *testing.T) {
 
 func BenchmarkEncode(b *testing.B) {
 	m := transports.Message{ID: strings.Repeat("i", 36), Key: "key", Time: time.Now(), Body: make([]byte, 256)}
-	var e encoder
+	var e wire.Encoder
 	for b.Loop() {
-		p, _ := e.prepare(&m, false, false)
+		p, _ := e.Prepare(&m, false, false)
 		fingerprint("7", p.MessageId, p.Headers, p.Body)
 	}
 }

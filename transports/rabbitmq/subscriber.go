@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
 const prefetchPerListener = 8
@@ -17,7 +18,7 @@ type client struct {
 	Dialer    *dialer
 	Declarer  *declarer
 	Publisher *publisher
-	Format    wireFormat
+	Format    wire.Format
 }
 
 // subscriber is one member: one call of runMember.

@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
 const (
@@ -47,7 +48,7 @@ func runTail(ctx context.Context, t *client, topic string, from transports.Targe
 			if !ok {
 				return fault(errCancelled)
 			}
-			if err := visit(t.Format.decode(topic, &d)); err != nil {
+			if err := visit(t.Format.Decode(topic, &d)); err != nil {
 				return err
 			}
 			if err := tail.passed(ctx, d.DeliveryTag); err != nil {
@@ -101,7 +102,7 @@ func (t *tail) findKeeper() error {
 		return err
 	}
 	name := subscribedMarker(t.topic)
-	return t.findExchange(name[:min(len(name), maxShortString)])
+	return t.findExchange(name[:min(len(name), wire.MaxShortString)])
 }
 
 // passed acknowledges now and then. It looks at the backlog first, since the

@@ -16,6 +16,7 @@ import (
 
 	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
 func init() {
@@ -62,7 +63,7 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 	if err != nil {
 		return nil, failed(err)
 	}
-	c := client{Dialer: newDialer(s.dial), Format: wireFormat{marshaler: s.Marshaler}}
+	c := client{Dialer: newDialer(s.dial), Format: wire.Format{Marshaler: s.Marshaler}}
 	c.Declarer = newDeclarer(c.Dialer, declareOptions{NoDeclare: s.NoDeclare, Prefetch: s.Prefetch})
 	if c.Publisher, err = newPublisher(ctx, c.Dialer, c.Format, s.NoDeclare); err != nil {
 		c.Dialer.close()
@@ -137,11 +138,11 @@ func (t *Transport) Describe() transports.Description {
 }
 
 // MarshalOriginal implements [transports.OriginalKeeper].
-func (*Transport) MarshalOriginal(m *transports.Message) []byte { return marshalOriginal(m) }
+func (*Transport) MarshalOriginal(m *transports.Message) []byte { return wire.MarshalOriginal(m) }
 
 // UnmarshalOriginal implements [transports.OriginalKeeper].
 func (*Transport) UnmarshalOriginal(m *transports.Message, data []byte) transports.Original {
-	return unmarshalOriginal(m, data)
+	return wire.UnmarshalOriginal(m, data)
 }
 
 // Close implements [transports.Transport].

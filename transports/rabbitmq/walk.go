@@ -205,7 +205,7 @@ func (w *walk) judge(ctx context.Context, batch []amqp.Delivery, visit func(tran
 		if err := ctx.Err(); err != nil {
 			return verdicts, err
 		}
-		letter := w.client.Format.decode(w.sub.DeadLetters(), &batch[i]).Message
+		letter := w.client.Format.Decode(w.sub.DeadLetters(), &batch[i]).Message
 		switch action, err := visit(letter); {
 		case err != nil:
 			return verdicts, err

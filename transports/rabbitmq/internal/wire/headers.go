@@ -1,4 +1,4 @@
-package rabbitmq
+package wire
 
 import (
 	"cmp"
@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// maxShortString is the most bytes in one of AMQP's names or properties.
-	maxShortString = math.MaxUint8
+	// MaxShortString is the most bytes in one of AMQP's names or properties.
+	MaxShortString = math.MaxUint8
 
 	// headerCut counts the headers that a dead letter could not keep whole.
 	headerCut = transports.HeaderDeadPrefix + "headers-cut"
@@ -34,8 +34,8 @@ const (
 	fieldOverhead     = 9
 )
 
-// headerText makes a string of any AMQP field. Tables and arrays become JSON.
-func headerText(field any) string {
+// HeaderText makes a string of any AMQP field. Tables and arrays become JSON.
+func HeaderText(field any) string {
 	switch v := field.(type) {
 	case string:
 		return v
@@ -73,9 +73,9 @@ func jsonValue(field any) any {
 	case nil, bool:
 		return v
 	case string, []byte, time.Time:
-		return headerText(v)
+		return HeaderText(v)
 	}
-	text := headerText(field)
+	text := HeaderText(field)
 	if json.Valid([]byte(text)) { // NaN and the infinities are not
 		return json.Number(text)
 	}
@@ -91,14 +91,14 @@ func shortProperties(p *amqp.Publishing) [len(propertyNames)]*string {
 
 // headerBytes is at least the size of a publishing's properties on the wire.
 func headerBytes(p *amqp.Publishing) int {
-	size := fieldBytes(p.Headers)
+	size := FieldBytes(p.Headers)
 	for _, property := range shortProperties(p) {
 		size += len(*property)
 	}
 	return size
 }
 
-func fieldBytes(field any) int {
+func FieldBytes(field any) int {
 	size := fieldOverhead
 	switch v := field.(type) {
 	case string:
@@ -107,11 +107,11 @@ func fieldBytes(field any) int {
 		size += len(v)
 	case amqp.Table:
 		for name, value := range v {
-			size += 1 + len(name) + fieldBytes(value)
+			size += 1 + len(name) + FieldBytes(value)
 		}
 	case []any:
 		for _, value := range v {
-			size += fieldBytes(value)
+			size += FieldBytes(value)
 		}
 	}
 	return size
@@ -122,11 +122,11 @@ func fieldBytes(field any) int {
 func fitHeaders(p *amqp.Publishing, limit int) {
 	headers := p.Headers
 	excess := headerBytes(p) - limit
-	if excess <= 0 && len(headers) <= maxTableEntries && longestName(headers) <= maxShortString {
+	if excess <= 0 && len(headers) <= maxTableEntries && longestName(headers) <= MaxShortString {
 		return
 	}
 	excess += len(headerCut) + 2*fieldOverhead
-	size := func(name string) int { return 1 + len(name) + fieldBytes(headers[name]) }
+	size := func(name string) int { return 1 + len(name) + FieldBytes(headers[name]) }
 	rank := func(name string) int {
 		if name == transports.HeaderID || strings.HasPrefix(name, ownPrefix) && !strings.HasPrefix(name, escapePrefix) {
 			return 1
@@ -146,7 +146,7 @@ func fitHeaders(p *amqp.Publishing, limit int) {
 	}
 	slices.SortStableFunc(names, func(a, b string) int { return rank(a) - rank(b) })
 	for _, name := range names {
-		if excess > 0 || len(headers) >= maxTableEntries || len(name) > maxShortString {
+		if excess > 0 || len(headers) >= maxTableEntries || len(name) > MaxShortString {
 			excess -= size(name)
 			delete(headers, name)
 			cut[name] = true

@@ -1,4 +1,4 @@
-package rabbitmq
+package wire
 
 import (
 	"encoding/json"
@@ -26,53 +26,53 @@ func everyField() *amqp.Delivery {
 
 func TestGoldenOriginal(t *testing.T) {
 	var sample struct{ Stored []byte }
-	golden, err := os.ReadFile("testdata/original-v1.json")
+	golden, err := os.ReadFile("../../testdata/original-v1.json")
 	if err != nil {
 		t.Fatal(err)
 	}
 	if err := json.Unmarshal(golden, &sample); err != nil {
 		t.Fatal(err)
 	}
-	live := wireFormat{}.decode("t", everyField())
+	live := Format{}.Decode("t", everyField())
 	if !live.Redelivered {
 		t.Error("the broker's redelivered flag is lost")
 	}
-	if got := marshalOriginal(&live.Message); string(got) != string(sample.Stored) {
+	if got := MarshalOriginal(&live.Message); string(got) != string(sample.Stored) {
 		t.Errorf("it is written as %q, want %q", got, sample.Stored)
 	}
-	if got := unmarshalOriginal(new(fields(live)), sample.Stored); !reflect.DeepEqual(got, live.Original) {
+	if got := UnmarshalOriginal(new(fields(live)), sample.Stored); !reflect.DeepEqual(got, live.Original) {
 		t.Errorf("it is read as %+v, want %+v", got, live.Original)
 	}
 	for n := range len(sample.Stored) {
-		if got := unmarshalOriginal(&live.Message, sample.Stored[:n]); got != nil {
+		if got := UnmarshalOriginal(&live.Message, sample.Stored[:n]); got != nil {
 			t.Fatalf("its first %d bytes are read as %+v", n, got)
 		}
 	}
 }
 
-type unwrappingMarshaler struct{ marshaler }
+type unwrappingMarshaler struct{ Marshaler }
 
 func (unwrappingMarshaler) Unmarshal(d amqp.Delivery) (*message.Message, error) {
 	return message.NewMessage(d.MessageId, d.Body[1:]), nil
 }
 
 func TestStoredOriginalKeepsTheBodyThatAMarshalerChanged(t *testing.T) {
-	live := wireFormat{marshaler: unwrappingMarshaler{}}.decode("t", everyField())
+	live := Format{Marshaler: unwrappingMarshaler{}}.Decode("t", everyField())
 	parked := fields(live)
-	o := unmarshalOriginal(&parked, marshalOriginal(&live.Message)).(*original)
+	o := UnmarshalOriginal(&parked, MarshalOriginal(&live.Message)).(*original)
 	if got := o.copyFor(&parked, "").Body; !o.readsAs(&parked) || string(got) != "body" {
 		t.Errorf("its dead letter has the body %q", got)
 	}
 }
 
 func FuzzStoredOriginal(f *testing.F) {
-	live := wireFormat{}.decode("t", everyField())
-	f.Add(marshalOriginal(&live.Message))
+	live := Format{}.Decode("t", everyField())
+	f.Add(MarshalOriginal(&live.Message))
 	f.Add([]byte("kafka1:\x00\x00"))
 	f.Add([]byte(originalPrefix + "F\xff\xff\xff\xff"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		m := fields(live)
-		if m.Original = unmarshalOriginal(&m, data); m.Original != nil && unmarshalOriginal(&m, marshalOriginal(&m)) == nil {
+		if m.Original = UnmarshalOriginal(&m, data); m.Original != nil && UnmarshalOriginal(&m, MarshalOriginal(&m)) == nil {
 			t.Fatalf("%q is read, and cannot be stored again", data)
 		}
 	})

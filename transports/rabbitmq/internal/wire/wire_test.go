@@ -1,4 +1,4 @@
-package rabbitmq
+package wire
 
 import (
 	"bytes"
@@ -32,10 +32,10 @@ func TestBuiltInFormatIsWatermills(t *testing.T) {
 	theirs.Metadata = message.Metadata{"tenant": "acme", "empty": "", "x-request-id": "r"}
 	ours := transports.Message{ID: theirs.UUID, Body: theirs.Payload, Headers: theirs.Metadata}
 	want, err := watermillamqp.DefaultMarshaler{}.Marshal(theirs)
-	if got := new(encoder).encode(&ours); err != nil || !reflect.DeepEqual(got, want) {
+	if got := new(Encoder).encode(&ours); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("we write %+v, and Watermill %+v (%v)", got, want, err)
 	}
-	if got := (wireFormat{}).decode("", delivered(want)); !reflect.DeepEqual(got.Message, ours) {
+	if got := (Format{}).Decode("", delivered(want)); !reflect.DeepEqual(got.Message, ours) {
 		t.Errorf("we read %+v, want %+v", got, ours)
 	}
 }
@@ -56,15 +56,15 @@ func FuzzHeaders(f *testing.F) {
 		if transports.Check([]transports.Message{m}) != nil || name == amqpEventSpec && !event {
 			return
 		}
-		plain := new(encoder).encode(&m)
+		plain := new(Encoder).encode(&m)
 		custom, err := marshal(watermillamqp.DefaultMarshaler{}, plain)
 		if err != nil || !reflect.DeepEqual(custom, plain) {
 			t.Fatalf("Watermill's marshaler writes %+v (%v), and we write %+v", custom, err, plain)
 		}
-		for _, format := range []wireFormat{{}, {marshaler: watermillamqp.DefaultMarshaler{}}} {
-			if got := format.decode("t", delivered(plain)); got.Err != nil || !reflect.DeepEqual(fields(got), m) {
+		for _, format := range []Format{{}, {Marshaler: watermillamqp.DefaultMarshaler{}}} {
+			if got := format.Decode("t", delivered(plain)); got.Err != nil || !reflect.DeepEqual(fields(got), m) {
 				t.Fatalf("got %+v, want %+v", got, m)
-			} else if format.marshaler == nil && got.Original != nil {
+			} else if format.Marshaler == nil && got.Original != nil {
 				t.Fatalf("our own %+v keeps its delivery in memory", m)
 			}
 		}
@@ -79,13 +79,13 @@ func FuzzForeignHeaders(f *testing.F) {
 	f.Add(transports.HeaderTime, []byte("yesterday"), uint16(1), uint16(500), 0.0, uint8(0))
 	f.Fuzz(func(t *testing.T, name string, unit []byte, repeats, fillers uint16, number float64, scale uint8) {
 		value := bytes.Repeat(unit[:min(len(unit), 16)], int(repeats))
-		headers := amqp.Table{"nested": []any{amqp.Table{name[:min(len(name), maxShortString)]: value}, number, amqp.Decimal{Scale: scale, Value: -1}, nil}}
-		headers[name[:min(len(name), maxShortString)]] = value
+		headers := amqp.Table{"nested": []any{amqp.Table{name[:min(len(name), MaxShortString)]: value}, number, amqp.Decimal{Scale: scale, Value: -1}, nil}}
+		headers[name[:min(len(name), MaxShortString)]] = value
 		for i := range int(fillers) {
 			headers[strconv.Itoa(i)] = number
 		}
-		m := wireFormat{}.decode("t", &amqp.Delivery{Headers: headers}).Message
-		for _, p := range []amqp.Publishing{new(encoder).encode(&m), m.Original.(*original).copyFor(&m, "")} {
+		m := Format{}.Decode("t", &amqp.Delivery{Headers: headers}).Message
+		for _, p := range []amqp.Publishing{new(Encoder).encode(&m), m.Original.(*original).copyFor(&m, "")} {
 			for _, limit := range []int{defaultFrameBytes - frameReserve, 8192 - frameReserve} {
 				fitHeaders(&p, limit)
 				if err := checkPublishing(&p); err != nil || headerBytes(&p) > limit || len(p.Headers) > maxTableEntries {
@@ -105,11 +105,11 @@ func (brokenMarshaler) Unmarshal(amqp.Delivery) (*message.Message, error) {
 
 func TestBrokenMarshalerIsAnErrorAndKeepsTheRawMessage(t *testing.T) {
 	m := transports.Message{ID: "id", Key: "key", Body: []byte("raw")}
-	plain := new(encoder).encode(&m)
+	plain := new(Encoder).encode(&m)
 	if _, err := marshal(brokenMarshaler{}, plain); err == nil {
 		t.Error("a panic is no error")
 	}
-	if got := (wireFormat{marshaler: brokenMarshaler{}}).decode("", delivered(plain)); got.Err == nil || !reflect.DeepEqual(fields(got), m) {
+	if got := (Format{Marshaler: brokenMarshaler{}}).Decode("", delivered(plain)); got.Err == nil || !reflect.DeepEqual(fields(got), m) {
 		t.Errorf("got %+v", got)
 	}
 }

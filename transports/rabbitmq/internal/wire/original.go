@@ -1,4 +1,4 @@
-package rabbitmq
+package wire
 
 import (
 	"bytes"
@@ -73,7 +73,7 @@ func (o *original) Properties() map[string]string {
 	}
 	for name, value := range p.Headers {
 		if property := strings.TrimPrefix(name, escapePrefix); propertyHeader(name) && properties[property] == "" {
-			properties[property] = headerText(value)
+			properties[property] = HeaderText(value)
 		}
 	}
 	maps.DeleteFunc(properties, func(_, value string) bool { return value == "" })

@@ -1,4 +1,4 @@
-package rabbitmq
+package wire
 
 import (
 	"bytes"
@@ -28,8 +28,8 @@ var fixedFields = map[byte]reflect.Type{
 	'f': reflect.TypeFor[float32](), 'd': reflect.TypeFor[float64](), 'D': reflect.TypeFor[amqp.Decimal](),
 }
 
-// marshalOriginal returns nil unless m is still what its delivery was read as.
-func marshalOriginal(m *transports.Message) []byte {
+// MarshalOriginal returns nil unless m is still what its delivery was read as.
+func MarshalOriginal(m *transports.Message) []byte {
 	o, ok := m.Original.(*original)
 	if !ok || !o.readsAs(m) {
 		return nil
@@ -49,8 +49,8 @@ func marshalOriginal(m *transports.Message) []byte {
 	return appendField([]byte(originalPrefix), stored)
 }
 
-// unmarshalOriginal returns nil for bytes that are foreign or damaged.
-func unmarshalOriginal(m *transports.Message, data []byte) transports.Original {
+// UnmarshalOriginal returns nil for bytes that are foreign or damaged.
+func UnmarshalOriginal(m *transports.Message, data []byte) transports.Original {
 	var r fieldReader
 	r.rest, r.sound = bytes.CutPrefix(data, []byte(originalPrefix))
 	stored, ok := r.field(0).(amqp.Table)

@@ -1,4 +1,4 @@
-package rabbitmq
+package wire
 
 import (
 	"cmp"
@@ -13,20 +13,20 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-// marshaler is the public package's Marshaler.
-type marshaler interface {
+// Marshaler is the public package's Marshaler.
+type Marshaler interface {
 	Marshal(msg *message.Message) (amqp.Publishing, error)
 	Unmarshal(delivery amqp.Delivery) (*message.Message, error)
 }
 
 // marshal rewrites a publishing from the built-in format to the marshaler's.
-func marshal(custom marshaler, plain amqp.Publishing) (p amqp.Publishing, err error) {
+func marshal(custom Marshaler, plain amqp.Publishing) (p amqp.Publishing, err error) {
 	defer blameMarshaler(&err)
-	msg := message.NewMessage(headerText(plain.Headers[transports.HeaderID]), plain.Body)
+	msg := message.NewMessage(HeaderText(plain.Headers[transports.HeaderID]), plain.Body)
 	own, others := splitHeaders(plain.Headers)
 	delete(others, transports.HeaderID)
 	for name, value := range others {
-		msg.Metadata[name] = headerText(value)
+		msg.Metadata[name] = HeaderText(value)
 	}
 	if p, err = custom.Marshal(msg); err != nil {
 		return p, err
@@ -41,7 +41,7 @@ func marshal(custom marshaler, plain amqp.Publishing) (p amqp.Publishing, err er
 }
 
 // unmarshal rewrites a delivery from the marshaler's format to the built-in one.
-func unmarshal(custom marshaler, d amqp.Delivery) (plain amqp.Delivery, err error) {
+func unmarshal(custom Marshaler, d amqp.Delivery) (plain amqp.Delivery, err error) {
 	defer blameMarshaler(&err)
 	var own amqp.Table
 	own, d.Headers = splitHeaders(d.Headers)
@@ -66,9 +66,9 @@ func splitHeaders(headers amqp.Table) (own, others amqp.Table) {
 	own, others = amqp.Table{}, make(amqp.Table, len(headers))
 	for name, value := range headers {
 		if strings.HasPrefix(name, ownPrefix) {
-			own[name] = headerText(value)
+			own[name] = HeaderText(value)
 		} else {
-			others[name] = headerText(value)
+			others[name] = HeaderText(value)
 		}
 	}
 	return own, others
@@ -86,8 +86,8 @@ func blameMarshaler(err *error) {
 // breaks the connection for every publisher.
 func checkPublishing(p *amqp.Publishing) error {
 	for _, property := range shortProperties(p) {
-		if len(*property) > maxShortString {
-			return fmt.Errorf("a property is %d bytes, the limit is %d", len(*property), maxShortString)
+		if len(*property) > MaxShortString {
+			return fmt.Errorf("a property is %d bytes, the limit is %d", len(*property), MaxShortString)
 		}
 	}
 	for _, name := range routingHeaders {
@@ -97,8 +97,8 @@ func checkPublishing(p *amqp.Publishing) error {
 			}
 		}
 	}
-	if n := longestName(p.Headers); n > maxShortString {
-		return fmt.Errorf("a header name is %d bytes, the limit is %d", n, maxShortString)
+	if n := longestName(p.Headers); n > MaxShortString {
+		return fmt.Errorf("a header name is %d bytes, the limit is %d", n, MaxShortString)
 	}
 	return p.Headers.Validate()
 }

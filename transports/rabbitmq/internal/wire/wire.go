@@ -1,4 +1,6 @@
-package rabbitmq
+// Package wire turns messages into AMQP publishings and back, and keeps what another
+// client's message had besides. It does no I/O.
+package wire
 
 import (
 	"cmp"
@@ -43,14 +45,14 @@ func deliveryCounter(name string) bool {
 	return name == "x-delivery-count" || name == "x-acquired-count"
 }
 
-func fitsProperty(value string) bool { return value != "" && len(value) <= maxShortString }
+func fitsProperty(value string) bool { return value != "" && len(value) <= MaxShortString }
 
-// wireFormat turns deliveries into messages. An [encoder] does the reverse.
-type wireFormat struct{ marshaler marshaler }
+// Format turns deliveries into messages. An [encoder] does the reverse.
+type Format struct{ Marshaler Marshaler }
 
-// encoder reuses its table, so a publishing is valid until the next.
-type encoder struct {
-	wireFormat
+// Encoder reuses its table, so a publishing is valid until the next.
+type Encoder struct {
+	Format
 	user      string // whom the connection logged in as
 	frameSize int
 
@@ -59,14 +61,14 @@ type encoder struct {
 	timeText any
 }
 
-// newEncoder is for one goroutine's messages on one connection.
-func (w wireFormat) newEncoder(user string, frameSize int) encoder {
-	return encoder{wireFormat: w, user: user, frameSize: frameSize}
+// NewEncoder is for one goroutine's messages on one connection.
+func (w Format) NewEncoder(user string, frameSize int) Encoder {
+	return Encoder{Format: w, user: user, frameSize: frameSize}
 }
 
-// prepare returns m as it is to be sent. A foreign message, which is a dead letter or a
+// Prepare returns m as it is to be sent. A foreign message, which is a dead letter or a
 // redrive, is made to fit. An internal one is not for the user's marshaler.
-func (e *encoder) prepare(m *transports.Message, foreign, internal bool) (amqp.Publishing, error) {
+func (e *Encoder) Prepare(m *transports.Message, foreign, internal bool) (amqp.Publishing, error) {
 	p, err := e.format(m, foreign, internal)
 	if err != nil {
 		return p, err
@@ -81,20 +83,20 @@ func (e *encoder) prepare(m *transports.Message, foreign, internal bool) (amqp.P
 }
 
 // format gives a dead letter or a redrive the form that its original had.
-func (e *encoder) format(m *transports.Message, foreign, internal bool) (amqp.Publishing, error) {
+func (e *Encoder) format(m *transports.Message, foreign, internal bool) (amqp.Publishing, error) {
 	if o, ok := m.Original.(*original); ok && foreign && o.readsAs(m) {
 		return o.copyFor(m, e.user), nil
 	}
 	p := e.encode(m)
-	if e.marshaler != nil && !internal {
-		if custom, err := marshal(e.marshaler, p); err == nil || !foreign {
+	if e.Marshaler != nil && !internal {
+		if custom, err := marshal(e.Marshaler, p); err == nil || !foreign {
 			return custom, err
 		}
 	}
 	return p, nil
 }
 
-func (e *encoder) encode(m *transports.Message) amqp.Publishing {
+func (e *Encoder) encode(m *transports.Message) amqp.Publishing {
 	if e.table == nil {
 		e.table = make(amqp.Table, len(m.Headers)+3)
 	}
@@ -131,18 +133,18 @@ func (e *encoder) encode(m *transports.Message) amqp.Publishing {
 	return p
 }
 
-// decode reads a delivery of ours or of any other client.
-func (w wireFormat) decode(topic string, d *amqp.Delivery) transports.Delivery {
+// Decode reads a delivery of ours or of any other client.
+func (w Format) Decode(topic string, d *amqp.Delivery) transports.Delivery {
 	out := transports.Delivery{Position: int64(d.DeliveryTag), RoutingKey: d.RoutingKey, Redelivered: d.Redelivered}
 	source := d
-	if w.marshaler != nil {
+	if w.Marshaler != nil {
 		var plain amqp.Delivery
-		if plain, out.Err = unmarshal(w.marshaler, *d); out.Err == nil {
+		if plain, out.Err = unmarshal(w.Marshaler, *d); out.Err == nil {
 			source = &plain
 		}
 	}
 	var exact bool
-	if out.Message, exact = decodePlain(topic, source); !exact || w.marshaler != nil {
+	if out.Message, exact = decodePlain(topic, source); !exact || w.Marshaler != nil {
 		out.Original = newOriginal(d, out.Message)
 	}
 	return out
@@ -162,7 +164,7 @@ func decodePlain(topic string, d *amqp.Delivery) (m transports.Message, exact bo
 	for name, field := range d.Headers {
 		value, text := field.(string)
 		if !text {
-			value, odd = headerText(field), odd || !deliveryCounter(name)
+			value, odd = HeaderText(field), odd || !deliveryCounter(name)
 		}
 		switch {
 		case name == transports.HeaderID:

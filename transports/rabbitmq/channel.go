@@ -14,6 +14,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 var (
@@ -75,7 +76,7 @@ func (c *channel) publish(r route, p *amqp.Publishing, to *pendingResult, index 
 	}
 	c.inFlight.Add(1)
 	if c.fresh = append(c.fresh, f); len(c.fresh) == 1 {
-		signal(c.wake)
+		conn.Signal(c.wake)
 	}
 	return nil
 }
@@ -85,7 +86,7 @@ func (c *channel) retire() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.retired = true
-	signal(c.wake)
+	conn.Signal(c.wake)
 }
 
 // collect records the fate of each message until the channel closes.
@@ -101,7 +102,7 @@ func (c *channel) collect() {
 			if retired := c.adopt(); retired && len(c.pending) == 0 {
 				_ = c.ch.Close() // nothing is in flight
 			} else if retired {
-				signal(c.wake) // for when they are settled
+				conn.Signal(c.wake) // for when they are settled
 			}
 		case ret, ok := <-c.returns:
 			if open = ok; ok {
@@ -160,7 +161,7 @@ func (c *channel) record(f *pendingConfirm, fate transports.Fate, cause error) {
 	default:
 		fate, cause = transports.Stored, nil
 	}
-	f.result.record(f.index, fate, failed(cause))
+	f.result.record(f.index, fate, conn.Wrap(cause))
 }
 
 // match marks the pending confirm of a returned message. A return has no sequence number
@@ -182,13 +183,13 @@ func (c *channel) abandon() {
 	for ret := range c.returns {
 		c.match(&ret)
 	}
-	cause := c.pool.conn.explain(closeReason(c.closes))
+	cause := c.pool.conn.Explain(conn.CloseReason(c.closes))
 	c.adopt()
 
 	// The broker discards the message that it objects to and all that follow it.
 	// It does not say which that was, but it was the last one at the latest.
 	discarded, offender := len(c.pending), -1
-	switch sent := reply(cause); sent.Code {
+	switch sent := conn.Reply(cause); sent.Code {
 	case amqp.NotFound:
 		cause = fmt.Errorf("%w: %w", errExchangeGone, cause)
 		discarded--

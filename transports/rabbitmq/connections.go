@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 // slotChannels are left free on a member's first connection: one to look at the
@@ -13,37 +15,37 @@ import (
 const slotChannels = 3
 
 // connections are those of one member.
-type connections []*connection
+type connections []*conn.Connection
 
 // distribute gives each reader a connection with a channel to spare. It dials more
 // than the member's own only if the broker's channel_max is too low. The first
 // always has a reader, which notices its end.
 func (c *subscriber) distribute(ctx context.Context, role string) (all connections, err error) {
-	conn, room := c.conn, max(int(c.conn.client.Config.ChannelMax)-slotChannels, 1)
-	all = connections{conn}
+	connection, room := c.conn, max(int(c.conn.Client.Config.ChannelMax)-slotChannels, 1)
+	all = connections{connection}
 	for _, r := range c.readers {
 		if room == 0 {
-			if conn, err = c.client.Dialer.dial(ctx, role); err != nil {
-				return all, fmt.Errorf("%d queues need another connection at a channel_max of %d: %w", len(c.readers), c.conn.client.Config.ChannelMax, err)
+			if connection, err = c.client.Dialer.Dial(ctx, role); err != nil {
+				return all, fmt.Errorf("%d queues need another connection at a channel_max of %d: %w", len(c.readers), c.conn.Client.Config.ChannelMax, err)
 			}
-			all, room = append(all, conn), int(conn.client.Config.ChannelMax)
+			all, room = append(all, connection), int(connection.Client.Config.ChannelMax)
 		}
-		r.conn = conn
+		r.conn = connection
 		room--
 	}
 	return all, nil
 }
 
 func (all connections) close() {
-	for _, conn := range all {
-		conn.close()
+	for _, connection := range all {
+		connection.Close()
 	}
 }
 
 func (all connections) pause() (resume func()) {
 	resumes := make([]func(), len(all))
-	for i, conn := range all {
-		resumes[i] = conn.socket.pause()
+	for i, connection := range all {
+		resumes[i] = connection.Socket.Pause()
 	}
 	return func() {
 		for _, resume := range resumes {
@@ -54,9 +56,9 @@ func (all connections) pause() (resume func()) {
 
 // openChannel names the setting, where the client says only that its IDs are used up.
 func (r *reader) openChannel() (*amqp.Channel, error) {
-	ch, err := r.conn.client.Channel()
+	ch, err := r.conn.Client.Channel()
 	if errors.Is(err, amqp.ErrChannelMax) {
-		err = fmt.Errorf("the broker's channel_max is %d, and an ordered subscription needs %d: %w", r.conn.client.Config.ChannelMax, slotChannels+1, err)
+		err = fmt.Errorf("the broker's channel_max is %d, and an ordered subscription needs %d: %w", r.conn.Client.Config.ChannelMax, slotChannels+1, err)
 	}
 	return ch, err
 }

@@ -8,6 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
 )
 
@@ -50,12 +51,12 @@ func (c *consumer) serve(ctx context.Context) error {
 		}
 		c.window.Lose()
 	}
-	defer c.conn.guard(ctx, leaveTimeout)()
+	defer c.conn.Guard(ctx, conn.LeaveTimeout)()
 	if err == nil {
 		err = c.release(ctx)
 	}
 	if err != nil && c.window == nil {
-		err = unlessStopped(ctx, err)
+		err = conn.UnlessStopped(ctx, err)
 	}
 	c.close()
 	c.coordinator.step(membership.Released{Queue: c.partition})
@@ -105,10 +106,10 @@ func (c *consumer) pump(ctx context.Context) error {
 }
 
 func (c *consumer) whyEnded() error {
-	if !c.ch.IsClosed() && c.conn.alive() {
+	if !c.ch.IsClosed() && c.conn.Alive() {
 		return errCancelled
 	}
-	return closeReason(c.closes)
+	return conn.CloseReason(c.closes)
 }
 
 // receive takes d and whatever else has arrived.
@@ -142,8 +143,8 @@ func (c *consumer) acknowledge(all bool) error {
 
 // sendAcks acts on the progress as it was last read.
 func (c *consumer) sendAcks(all bool) error {
-	c.conn.socket.cork()
-	defer c.conn.socket.uncork()
+	c.conn.Socket.Cork()
+	defer c.conn.Socket.Uncork()
 	wait, err := c.acks.settle(&c.progress, time.Now(), all, c.ack)
 	c.progress.Finished = c.progress.Finished[:0]
 	if wait > 0 {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
 )
 
@@ -60,12 +61,12 @@ func (co *coordinator) step(e membership.Event) {
 	for _, action := range co.machine.Step(time.Now(), e) {
 		switch a := action.(type) {
 		case membership.Release:
-			signal(co.subscriber.readers[a.Queue].nudge)
+			conn.Signal(co.subscriber.readers[a.Queue].nudge)
 		case membership.Announce:
 			co.announcements <- a
 		default:
 			co.pending = append(co.pending, a)
-			signal(co.work)
+			conn.Signal(co.work)
 		}
 	}
 	if at := co.machine.Deadline(); !at.Equal(co.deadline) {

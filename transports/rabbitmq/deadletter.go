@@ -7,13 +7,14 @@ import (
 
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/letters"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 // storeLetter stores a dead letter, and declares its queue again if that is gone.
 func storeLetter(ctx context.Context, t *client, sub transports.Subscription, msg transports.Message) error {
 	msg = letters.Sign(msg, ownerOf(sub))
 	// A missing queue would go unnoticed if anything else were bound to the exchange.
-	err := failed(t.Declarer.findDeadLetters(ctx, sub))
+	err := conn.Wrap(t.Declarer.findDeadLetters(ctx, sub))
 	if err == nil {
 		err = sendLetter(ctx, t, sub, msg)
 	}
@@ -21,7 +22,7 @@ func storeLetter(ctx context.Context, t *client, sub transports.Subscription, ms
 		return err
 	}
 	if err := t.Declarer.declareDeadLetters(ctx, sub); err != nil {
-		return failed(err)
+		return conn.Wrap(err)
 	}
 	return sendLetter(ctx, t, sub, msg)
 }

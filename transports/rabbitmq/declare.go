@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 const declareHint = "declare=false creates nothing: run `lanebus declare` as a user who may configure"
@@ -28,7 +29,7 @@ type declareOptions struct {
 type declarer struct {
 	opts      declareOptions
 	log       *slog.Logger
-	control   *link // it never publishes, so no resource alarm blocks it
+	control   *conn.Link // it never publishes, so no resource alarm blocks it
 	inspector *inspector
 
 	inventories sync.Map // seal -> *inventory
@@ -37,8 +38,8 @@ type declarer struct {
 }
 
 // newDeclarer connects when it is first used.
-func newDeclarer(d *dialer, opts declareOptions) *declarer {
-	return &declarer{opts: opts, log: d.Logger, control: &link{dialer: d, role: "control"}, inspector: &inspector{dialer: d}}
+func newDeclarer(d *conn.Dialer, opts declareOptions) *declarer {
+	return &declarer{opts: opts, log: d.Logger, control: &conn.Link{Dialer: d, Role: "control"}, inspector: &inspector{dialer: d}}
 }
 
 // declareTopic only checks an Exchange that the topic names.
@@ -46,12 +47,12 @@ func (d *declarer) declareTopic(ctx context.Context, name string, config transpo
 	if err := errors.Join(transports.CheckTopicName(name), config.Check()); err != nil {
 		return err
 	}
-	return d.control.do(ctx, func(s *session) error {
+	return d.control.Do(ctx, func(s *conn.Session) error {
 		switch {
 		case config.Exchange != "":
-			return s.findExchange(config.Exchange)
+			return s.FindExchange(config.Exchange)
 		case d.opts.NoDeclare:
-			return s.findExchange(name)
+			return s.FindExchange(name)
 		}
 		return declareTopicExchange(s, name)
 	})
@@ -59,9 +60,9 @@ func (d *declarer) declareTopic(ctx context.Context, name string, config transpo
 
 // findDeadLetters checks that the dead letters' exchange and queue exist.
 func (d *declarer) findDeadLetters(ctx context.Context, sub transports.Subscription) error {
-	return d.control.do(ctx, func(s *session) (err error) {
-		if err = s.findExchange(sub.DeadLetters()); err == nil {
-			_, err = s.findQueue(sub.DeadLetters())
+	return d.control.Do(ctx, func(s *conn.Session) (err error) {
+		if err = s.FindExchange(sub.DeadLetters()); err == nil {
+			_, err = s.FindQueue(sub.DeadLetters())
 		}
 		return err
 	})
@@ -69,7 +70,7 @@ func (d *declarer) findDeadLetters(ctx context.Context, sub transports.Subscript
 
 // declareDeadLetters creates what is missing of them.
 func (d *declarer) declareDeadLetters(ctx context.Context, sub transports.Subscription) error {
-	return d.control.do(ctx, func(s *session) error { return declareSet(s, deadLetterTopology(sub)) })
+	return d.control.Do(ctx, func(s *conn.Session) error { return declareSet(s, deadLetterTopology(sub)) })
 }
 
 // layoutOf declares the subscription if this transport has yet to.
@@ -86,7 +87,7 @@ func (d *declarer) declare(ctx context.Context, sub transports.Subscription) (la
 		return layout{}, err
 	}
 	v := d.inventoryOf(sub)
-	l, err := ask(ctx, d.control, func(s *session) (layout, error) {
+	l, err := conn.Ask(ctx, d.control, func(s *conn.Session) (layout, error) {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		if sub.Queue != "" {
@@ -104,7 +105,7 @@ func (d *declarer) declare(ctx context.Context, sub transports.Subscription) (la
 }
 
 // declareOwn looks before it declares, since declaring hides what was deleted.
-func (d *declarer) declareOwn(s *session, sub transports.Subscription, v *inventory) (layout, error) {
+func (d *declarer) declareOwn(s *conn.Session, sub transports.Subscription, v *inventory) (layout, error) {
 	mayDeclare, resuming := !d.opts.NoDeclare, sub.Resuming && v.parts != nil
 	if resuming {
 		if err := v.survey(s, sub, false, mayDeclare); err != nil {
@@ -163,7 +164,7 @@ func (d *declarer) knownLayout(sub transports.Subscription) (layout, bool) {
 }
 
 // agreeOnLayout also reports whether the subscription is new.
-func (d *declarer) agreeOnLayout(s *session, sub transports.Subscription) (l layout, fresh bool, err error) {
+func (d *declarer) agreeOnLayout(s *conn.Session, sub transports.Subscription) (l layout, fresh bool, err error) {
 	var want layout
 	if !sub.Unordered {
 		known, _ := d.knownLayout(sub)
@@ -172,7 +173,7 @@ func (d *declarer) agreeOnLayout(s *session, sub transports.Subscription) (l lay
 	}
 	if sub.Config.Exchange != "" {
 		// A user who declares nothing needs no right on it, and checks the binding instead.
-		if err := s.findExchange(sub.Config.Exchange); err != nil && reply(err).Code != amqp.AccessRefused {
+		if err := s.FindExchange(sub.Config.Exchange); err != nil && conn.Reply(err).Code != amqp.AccessRefused {
 			return want, false, err
 		}
 	}
@@ -196,7 +197,7 @@ func (d *declarer) agreeOnLayout(s *session, sub transports.Subscription) (l lay
 }
 
 // declareAll keeps the order that [findHistory] relies on.
-func declareAll(s *session, sub transports.Subscription, l layout, recordSource bool) error {
+func declareAll(s *conn.Session, sub transports.Subscription, l layout, recordSource bool) error {
 	// A fault of the dead letters must not keep a running subscription from being bound again.
 	deadErr := declareSet(s, deadLetterTopology(sub))
 	if deadErr != nil && !sub.Resuming {

@@ -9,20 +9,21 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 // safeDeliveryLimit is more restarts and hand-overs than a message will see.
 const safeDeliveryLimit = 1000
 
 // declareOnQueue prepares a subscription that consumes someone else's queue.
-func (d *declarer) declareOnQueue(s *session, sub transports.Subscription, v *inventory) error {
+func (d *declarer) declareOnQueue(s *conn.Session, sub transports.Subscription, v *inventory) error {
 	if v.parts == nil {
 		v.expect(sub, layout{})
 	}
 	if err := v.survey(s, sub, false, !d.opts.NoDeclare); err != nil {
 		return err
 	}
-	if _, err := s.findQueue(sub.Queue); err != nil {
+	if _, err := s.FindQueue(sub.Queue); err != nil {
 		return err
 	}
 	if err := v.checkQueue(s, sub.Queue); err != nil {
@@ -47,8 +48,8 @@ func (d *declarer) declareOnQueue(s *session, sub transports.Subscription, v *in
 
 // checkQueue refuses a queue that cannot keep a backlog through a restart of its
 // consumer. Limits that its owner has chosen get one warning.
-func (v *inventory) checkQueue(s *session, name string) error {
-	q, err := v.inspector.queue(s.conn, name)
+func (v *inventory) checkQueue(s *conn.Session, name string) error {
+	q, err := v.inspector.queue(s.Conn, name)
 	switch {
 	case err != nil:
 		v.blind = true // so it is checked again

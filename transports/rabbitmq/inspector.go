@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/internal/backoff"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 var (
@@ -22,17 +23,17 @@ var (
 // and with no plugin. It asks the node of the control connection, which has
 // applied whatever was declared there. Consuming never depends on it.
 type inspector struct {
-	dialer *dialer
+	dialer *conn.Dialer
 
 	mu       sync.Mutex
-	beside   *connection
-	link     *managementLink
+	beside   *conn.Connection
+	link     *conn.ManagementLink
 	failures int
 	retryAt  time.Time
 }
 
 // bound reports which of the bindings exist.
-func (i *inspector) bound(c *connection, bindings ...binding) ([]bool, error) {
+func (i *inspector) bound(c *conn.Connection, bindings ...binding) ([]bool, error) {
 	paths := make([]string, len(bindings))
 	for n, b := range bindings {
 		destination := "dstq"
@@ -57,7 +58,7 @@ type queueDeclaration struct {
 	args                map[string]any
 }
 
-func (i *inspector) queue(c *connection, name string) (q queueDeclaration, err error) {
+func (i *inspector) queue(c *conn.Connection, name string) (q queueDeclaration, err error) {
 	bodies, err := i.get(c, []string{"/queues/" + strings.ReplaceAll(url.QueryEscape(name), "+", "%20")})
 	if err != nil {
 		return q, err
@@ -71,10 +72,10 @@ func (i *inspector) queue(c *connection, name string) (q queueDeclaration, err e
 }
 
 // get returns the body of each answer. It logs when it starts to fail, and then fails at once for a while.
-func (i *inspector) get(c *connection, paths []string) (bodies []any, err error) {
+func (i *inspector) get(c *conn.Connection, paths []string) (bodies []any, err error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if !c.alive() {
+	if !c.Alive() {
 		return nil, errNotInspecting
 	}
 	if i.beside != c { // the old link ends with its control connection
@@ -83,13 +84,13 @@ func (i *inspector) get(c *connection, paths []string) (bodies []any, err error)
 	if time.Now().Before(i.retryAt) {
 		return nil, errNotInspecting
 	}
-	ctx, cancel := context.WithCancel(i.dialer.life)
+	ctx, cancel := context.WithCancel(i.dialer.Life)
 	defer cancel()
-	defer context.AfterFunc(c.socket.life, cancel)()
-	if bodies, err = i.try(ctx, c, paths); err != nil && !errors.Is(err, errNoReply) && i.failures == 0 {
+	defer context.AfterFunc(c.Socket.Life, cancel)()
+	if bodies, err = i.try(ctx, c, paths); err != nil && !errors.Is(err, conn.ErrNoReply) && i.failures == 0 {
 		bodies, err = i.try(ctx, c, paths) // the broker may have closed just this connection
 	}
-	log := i.dialer.Logger.With("broker", c.address)
+	log := i.dialer.Logger.With("broker", c.Address)
 	if err == nil {
 		if i.failures > 0 {
 			log.Info("rabbitmq: bindings and queues can be checked again")
@@ -106,19 +107,19 @@ func (i *inspector) get(c *connection, paths []string) (bodies []any, err error)
 	return nil, err
 }
 
-func (i *inspector) try(ctx context.Context, c *connection, paths []string) (bodies []any, err error) {
+func (i *inspector) try(ctx context.Context, c *conn.Connection, paths []string) (bodies []any, err error) {
 	if i.link == nil {
-		opening, cancel := context.WithTimeout(ctx, inspectTimeout)
+		opening, cancel := context.WithTimeout(ctx, conn.InspectTimeout)
 		defer cancel()
-		if i.link, err = openManagementLink(opening, c); err != nil {
-			err = unlessSilent(opening, err)
+		if i.link, err = conn.OpenManagementLink(opening, c); err != nil {
+			err = conn.UnlessSilent(opening, err)
 		}
 	}
 	if err == nil {
-		bodies, err = i.link.get(ctx, paths)
+		bodies, err = i.link.Get(ctx, paths)
 	}
 	if err != nil && i.link != nil {
-		i.link.close()
+		i.link.Close()
 		i.link = nil
 	}
 	return bodies, err

@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 type status int
@@ -93,14 +94,14 @@ func (v *inventory) lacksWitnesses() bool {
 
 // settle follows a declaration. It binds only the witnesses that are known to be
 // missing, since binding one destroys its evidence.
-func (v *inventory) settle(s *session, sub transports.Subscription) error {
+func (v *inventory) settle(s *conn.Session, sub transports.Subscription) error {
 	if len(v.seen) == 0 && sub.Queue == "" { // it is new, so there is no evidence to keep
 		for _, p := range v.parts {
 			if p.role != witness {
 				v.seen[p] = present
 			}
 		}
-		if s.findExchange(namesOf(sub).source()) != nil { // the user may have no right to it
+		if s.FindExchange(namesOf(sub).source()) != nil { // the user may have no right to it
 			v.seen[part{exchange: namesOf(sub).source(), role: optional}] = absent
 		}
 	} else if len(v.missing()) > 0 || v.lacksWitnesses() {
@@ -121,7 +122,7 @@ func (v *inventory) settle(s *session, sub transports.Subscription) error {
 		}
 	}
 	err := declareSet(s, needed)
-	if v.noWitnesses = reply(err).Code == amqp.AccessRefused; v.noWitnesses {
+	if v.noWitnesses = conn.Reply(err).Code == amqp.AccessRefused; v.noWitnesses {
 		return nil
 	}
 	for _, p := range lacking {

@@ -4,18 +4,19 @@ import (
 	"context"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 // lag counts the messages that the broker has not yet sent to a member.
 func (d *declarer) lag(ctx context.Context, sub transports.Subscription) (transports.Lag, error) {
-	lag, err := ask(ctx, d.control, func(s *session) (lag transports.Lag, err error) {
+	lag, err := conn.Ask(ctx, d.control, func(s *conn.Session) (lag transports.Lag, err error) {
 		queues, err := d.findQueues(s, sub)
 		if err != nil {
 			return lag, err
 		}
 		lag.ExcludesHeld = true
 		for partition, name := range queues {
-			q, err := s.findQueue(name)
+			q, err := s.FindQueue(name)
 			if err != nil {
 				return transports.Lag{}, err
 			}
@@ -27,21 +28,21 @@ func (d *declarer) lag(ctx context.Context, sub transports.Subscription) (transp
 		}
 		return lag, nil
 	})
-	return lag, aboutSubscription(sub, err)
+	return lag, conn.AboutSubscription(sub, err)
 }
 
 // countInSlots counts members by their slots, because a queue does not count the
 // consumers that wait behind its active one.
-func countInSlots(s *session, n names, queues int) (members int) {
+func countInSlots(s *conn.Session, n names, queues int) (members int) {
 	for slot := range queues + 1 {
-		q, _ := s.findQueue(n.slot(slot)) // nobody is in one that is missing
+		q, _ := s.FindQueue(n.slot(slot)) // nobody is in one that is missing
 		members += q.Consumers
 	}
 	return members
 }
 
 // findQueues names a subscription's queues, and creates nothing.
-func (d *declarer) findQueues(s *session, sub transports.Subscription) ([]string, error) {
+func (d *declarer) findQueues(s *conn.Session, sub transports.Subscription) ([]string, error) {
 	if err := sub.CheckNames(); err != nil {
 		return nil, err
 	}

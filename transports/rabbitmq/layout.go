@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 const (
@@ -67,12 +68,12 @@ func parseSettingsReply(reason string) (layout, error) {
 }
 
 // pinLayout returns the subscription's layout, which is want if it had none.
-func pinLayout(s *session, n names, want layout) (layout, error) {
+func pinLayout(s *conn.Session, n names, want layout) (layout, error) {
 	err := declareExchange(s, settingsMarker(n, want))
-	if reply(err).Code != amqp.PreconditionFailed {
+	if conn.Reply(err).Code != amqp.PreconditionFailed {
 		return want, err
 	}
-	l, err := parseSettingsReply(reply(err).Reason)
+	l, err := parseSettingsReply(conn.Reply(err).Reason)
 	if errors.Is(err, errReplyCut) { // it ends at 255 bytes, and long names come first
 		return findLayout(s, n, want)
 	}
@@ -81,8 +82,8 @@ func pinLayout(s *session, n names, want layout) (layout, error) {
 
 // findLayout reads the layout without creating anything. The prefetch can only
 // be confirmed, not found.
-func findLayout(s *session, n names, guess layout) (layout, error) {
-	if err := s.findExchange(n.settings()); err != nil {
+func findLayout(s *conn.Session, n names, guess layout) (layout, error) {
+	if err := s.FindExchange(n.settings()); err != nil {
 		return layout{}, err
 	}
 	return findMarkedLayout(s, n, guess)
@@ -90,12 +91,12 @@ func findLayout(s *session, n names, guess layout) (layout, error) {
 
 // surviving returns the layout of queues whose settings were deleted, and want if
 // there are no such queues. Another layout would bind each key to a second queue.
-func surviving(s *session, n names, want layout) (l layout, fresh bool, err error) {
-	if settled, err := found(s.findExchange(n.settings())); settled || err != nil {
+func surviving(s *conn.Session, n names, want layout) (l layout, fresh bool, err error) {
+	if settled, err := found(s.FindExchange(n.settings())); settled || err != nil {
 		return want, false, err
 	}
 	for _, name := range [...]string{n.partition(0), n.shared()} {
-		if _, err = s.findQueue(name); isDeleted(err) || reply(err).Code == amqp.AccessRefused {
+		if _, err = s.FindQueue(name); conn.IsDeleted(err) || conn.Reply(err).Code == amqp.AccessRefused {
 			continue
 		}
 		if l, err = findMarkedLayout(s, n, want); errors.Is(err, errNoMarker) {
@@ -106,12 +107,12 @@ func surviving(s *session, n names, want layout) (l layout, fresh bool, err erro
 	return want, true, nil
 }
 
-func findMarkedLayout(s *session, n names, guess layout) (l layout, err error) {
+func findMarkedLayout(s *conn.Session, n names, guess layout) (l layout, err error) {
 	if l.partitions, err = findMarkedPartitions(s, n, guess.partitions); err != nil || !l.ordered() {
 		return l, err
 	}
 	for _, l.prefetch = range [...]int{cmp.Or(guess.prefetch, defaultPrefetch), defaultPrefetch} {
-		if err = s.findExchange(n.prefetchMarker(l.prefetch)); reply(err).Code != amqp.NotFound {
+		if err = s.FindExchange(n.prefetchMarker(l.prefetch)); conn.Reply(err).Code != amqp.NotFound {
 			return l, err
 		}
 	}
@@ -119,8 +120,8 @@ func findMarkedLayout(s *session, n names, guess layout) (l layout, err error) {
 		transports.ErrMismatch, n.prefetchMarker(cmp.Or(guess.prefetch, defaultPrefetch)))
 }
 
-func findPartitions(s *session, n names, guess int) (int, error) {
-	if err := s.findExchange(n.settings()); err != nil {
+func findPartitions(s *conn.Session, n names, guess int) (int, error) {
+	if err := s.FindExchange(n.settings()); err != nil {
 		return 0, err
 	}
 	return findMarkedPartitions(s, n, guess)
@@ -129,7 +130,7 @@ func findPartitions(s *session, n names, guess int) (int, error) {
 var errNoMarker = fmt.Errorf("%w: the subscription is half declared, or is from a later Lanebus", transports.ErrNotFound)
 
 // findMarkedPartitions tries the likely counts first, as the broker logs each miss.
-func findMarkedPartitions(s *session, n names, guess int) (int, error) {
+func findMarkedPartitions(s *conn.Session, n names, guess int) (int, error) {
 	candidates := []int{guess, transports.DefaultPartitions, 0, 4, 16, 1, 2, 32, buckets}
 	for count := range buckets {
 		candidates = append(candidates, count)
@@ -140,7 +141,7 @@ func findMarkedPartitions(s *session, n names, guess int) (int, error) {
 			continue
 		}
 		tried[count] = true
-		if err := s.findExchange(n.partitionsMarker(count)); reply(err).Code != amqp.NotFound {
+		if err := s.FindExchange(n.partitionsMarker(count)); conn.Reply(err).Code != amqp.NotFound {
 			return count, err
 		}
 	}

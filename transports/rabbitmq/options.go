@@ -16,6 +16,7 @@ import (
 
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/params"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
@@ -73,7 +74,7 @@ const (
 // settings are the options and the URL, merged and checked.
 type settings struct {
 	Options
-	dial dialSettings
+	dial conn.Settings
 }
 
 func newSettings(u transports.URL, opts Options) (settings, error) {
@@ -85,7 +86,7 @@ func newSettings(u transports.URL, opts Options) (settings, error) {
 	default:
 		return settings{}, fmt.Errorf("the URL's scheme is %q, want amqp or amqps", u.Scheme)
 	}
-	s := settings{Options: opts, dial: dialSettings{Addresses: u.Addresses(port), Vhost: cmp.Or(strings.TrimPrefix(u.Path, "/"), "/")}}
+	s := settings{Options: opts, dial: conn.Settings{Addresses: u.Addresses(port), Vhost: cmp.Or(strings.TrimPrefix(u.Path, "/"), "/")}}
 	s.Logger = cmp.Or(s.Logger, slog.Default())
 	s.ClientName = cmp.Or(s.ClientName, filepath.Base(os.Args[0]))
 

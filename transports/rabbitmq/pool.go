@@ -7,6 +7,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 // poolSize is well below the 2,047 channels that a broker allows by default.
@@ -15,7 +17,7 @@ const poolSize = 128
 // pool is a connection's publisher channels, one for each exchange. The
 // broker refuses a message by closing its channel, so topics do not share one.
 type pool struct {
-	conn      *connection
+	conn      *conn.Connection
 	bodyLimit atomic.Int64 // the broker's max_message_size, once it has named it
 
 	mu         sync.Mutex
@@ -23,22 +25,22 @@ type pool struct {
 }
 
 // poolOf keeps one pool for the live connection, or a topic would have two channels and no order.
-func (p *publisher) poolOf(c *connection) *pool {
+func (p *publisher) poolOf(c *conn.Connection) *pool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.pool != nil && p.pool.conn == c {
 		return p.pool
 	}
 	fresh := &pool{conn: c, byExchange: map[string]*pooled{}}
-	if c.alive() { // so it is the latest, and not that of a caller who was slow to get here
+	if c.Alive() { // so it is the latest, and not that of a caller who was slow to get here
 		p.pool = fresh
-		c.reclaim.Store(new(fresh.evictOne))
+		c.Reclaim.Store(new(fresh.evictOne))
 	}
 	return fresh
 }
 
 type pooled struct {
-	opening *attempt[*channel]
+	opening *conn.Attempt[*channel]
 	closed  chan struct{} // it has no channel, and nothing awaits a confirm
 	wanted  time.Time
 	users   atomic.Int32 // calls that may yet write to it
@@ -51,7 +53,7 @@ func (p *pool) acquire(r route) *pooled {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	kept := p.byExchange[r.exchange]
-	if kept == nil || kept.evicted.Load() || kept.opening.finished() && !kept.open() {
+	if kept == nil || kept.evicted.Load() || kept.opening.Finished() && !kept.open() {
 		p.trim()
 		kept = p.replace(kept, r)
 		p.byExchange[r.exchange] = kept
@@ -63,19 +65,19 @@ func (p *pool) acquire(r route) *pooled {
 
 func (k *pooled) release() {
 	if k.users.Add(-1) == 0 && k.evicted.Load() {
-		k.opening.value.retire()
+		k.opening.Value.retire()
 	}
 }
 
 func (k *pooled) open() bool {
-	return k.opening.finished() && k.opening.err == nil && !k.opening.value.ch.IsClosed()
+	return k.opening.Finished() && k.opening.Err == nil && !k.opening.Value.ch.IsClosed()
 }
 
-func (k *pooled) idle() bool { return k.users.Load() == 0 && k.opening.value.inFlight.Load() == 0 }
+func (k *pooled) idle() bool { return k.users.Load() == 0 && k.opening.Value.inFlight.Load() == 0 }
 
 func (k *pooled) evict() {
 	if k.evicted.Store(true); k.users.Load() == 0 {
-		k.opening.value.retire()
+		k.opening.Value.retire()
 	}
 }
 
@@ -126,14 +128,14 @@ func (p *pool) leastNeeded() (least *pooled) {
 // closed. Otherwise new messages could overtake those that await their confirms.
 func (p *pool) replace(before *pooled, r route) *pooled {
 	closed := make(chan struct{})
-	return &pooled{closed: closed, opening: start(p.conn.dialer, func() (*channel, error) {
+	return &pooled{closed: closed, opening: conn.Start(p.conn.Dialer, func() (*channel, error) {
 		if before != nil {
 			<-before.closed
 		}
 		opened, err := openChannel(p, r, closed)
 		if err != nil {
 			close(closed)
-			return nil, fmt.Errorf("exchange %q: %w", r.exchange, classify(p.conn.explain(err)))
+			return nil, fmt.Errorf("exchange %q: %w", r.exchange, conn.Classify(p.conn.Explain(err)))
 		}
 		return opened, nil
 	})}
@@ -141,25 +143,25 @@ func (p *pool) replace(before *pooled, r route) *pooled {
 
 func openChannel(p *pool, r route, closed chan<- struct{}) (o *channel, err error) {
 	c := p.conn
-	if err := c.reserveChannel(c.dialer.life); err != nil {
+	if err := c.ReserveChannel(c.Dialer.Life); err != nil {
 		return nil, err
 	}
-	s := &session{conn: c}
+	s := &conn.Session{Conn: c}
 	defer func() {
 		if err != nil {
-			s.close()
-			c.releaseChannel()
+			s.Close()
+			c.ReleaseChannel()
 		}
 	}()
 	if r.create {
 		err = declareTopicExchange(s, r.exchange)
 	} else if r.exchange != amqp.DefaultExchange {
-		err = s.findExchange(r.exchange)
+		err = s.FindExchange(r.exchange)
 	}
 	if err != nil {
 		return nil, err
 	}
-	ch, err := s.channel()
+	ch, err := s.Channel()
 	if err == nil {
 		err = ch.Confirm(false)
 	}
@@ -167,9 +169,9 @@ func openChannel(p *pool, r route, closed chan<- struct{}) (o *channel, err erro
 		return nil, err
 	}
 	o = newChannel(p, ch, r.exchange)
-	return o, c.dialer.spawn(func() {
+	return o, c.Dialer.Spawn(func() {
 		o.collect()
-		c.releaseChannel()
+		c.ReleaseChannel()
 		close(closed)
 	})
 }

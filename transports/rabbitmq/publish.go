@@ -12,6 +12,7 @@ import (
 	"github.com/lanebus/lanebus/internal/keyhash"
 	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
@@ -29,7 +30,7 @@ type route struct {
 // publisher sends all of a transport's messages. A resource alarm stops the broker
 // reading a connection that publishes, so nothing else shares its connection.
 type publisher struct {
-	link      *link
+	link      *conn.Link
 	format    wire.Format
 	noDeclare bool
 	turn      atomic.Uint32 // deals keyless messages out
@@ -39,23 +40,23 @@ type publisher struct {
 }
 
 // newPublisher connects at once.
-func newPublisher(ctx context.Context, d *dialer, format wire.Format, noDeclare bool) (*publisher, error) {
-	p := &publisher{link: &link{dialer: d, role: "publish"}, format: format, noDeclare: noDeclare}
-	_, err := p.link.get(ctx)
+func newPublisher(ctx context.Context, d *conn.Dialer, format wire.Format, noDeclare bool) (*publisher, error) {
+	p := &publisher{link: &conn.Link{Dialer: d, Role: "publish"}, format: format, noDeclare: noDeclare}
+	_, err := p.link.Get(ctx)
 	return p, err
 }
 
 // ping fails while the broker is out of reach, or an alarm holds publishes back.
 func (p *publisher) ping(ctx context.Context) error {
-	c, err := p.link.get(ctx)
+	c, err := p.link.Get(ctx)
 	if err == nil {
-		err = c.alarm()
+		err = c.Alarm()
 	}
 	if err != nil {
 		return err
 	}
-	return p.link.do(ctx, func(s *session) error {
-		_, err := s.channel()
+	return p.link.Do(ctx, func(s *conn.Session) error {
+		_, err := s.Channel()
 		return err
 	})
 }
@@ -97,27 +98,27 @@ func (p *publisher) send(ctx context.Context, msgs []transports.Message, routeOf
 }
 
 func (p *publisher) sendOnce(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) route) []transports.Result {
-	c, err := p.link.get(ctx)
+	c, err := p.link.Get(ctx)
 	if err == nil {
-		err = c.awaitUnblocked(ctx)
+		err = c.AwaitUnblocked(ctx)
 	}
 	if err != nil {
-		return transports.Fail(len(msgs), transports.Refused, failed(err)).Results
+		return transports.Fail(len(msgs), transports.Refused, conn.Wrap(err)).Results
 	}
-	s := sender{pool: p.poolOf(c), conn: c, encoder: p.format.NewEncoder(c.user(), c.client.Config.FrameSize), result: newPendingResult(len(msgs))}
+	s := sender{pool: p.poolOf(c), conn: c, encoder: p.format.NewEncoder(c.User(), c.Client.Config.FrameSize), result: newPendingResult(len(msgs))}
 	s.write(ctx, msgs, routeOf)
 	select {
 	case <-s.result.done:
 		return s.result.close(nil)
 	case <-ctx.Done():
-		return s.result.close(failed(c.withAlarm(fmt.Errorf("no confirmation yet: %w", ctx.Err()))))
+		return s.result.close(conn.Wrap(c.WithAlarm(fmt.Errorf("no confirmation yet: %w", ctx.Err()))))
 	}
 }
 
 // sender writes the messages of one call.
 type sender struct {
 	pool    *pool
-	conn    *connection
+	conn    *conn.Connection
 	result  *pendingResult
 	encoder wire.Encoder
 
@@ -137,11 +138,11 @@ type routed struct {
 
 // write takes the exchanges in turn, so that a call needs one channel at a time.
 func (s *sender) write(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) route) {
-	s.conn.socket.cork()
-	defer s.conn.socket.uncork()
+	s.conn.Socket.Cork()
+	defer s.conn.Socket.Uncork()
 	write := func(i int, r route) {
 		if err := s.writeOne(ctx, i, &msgs[i], r); err != nil {
-			s.result.record(i, transports.Refused, failed(err))
+			s.result.record(i, transports.Refused, conn.Wrap(err))
 		}
 	}
 	first := routeOf(&msgs[0])
@@ -168,12 +169,12 @@ func (s *sender) write(ctx context.Context, msgs []transports.Message, routeOf f
 
 func (s *sender) open(ctx context.Context, r route) *pooled {
 	kept := s.pool.acquire(r)
-	if !kept.opening.finished() {
-		s.conn.socket.uncork()
-		defer s.conn.socket.cork()
+	if !kept.opening.Finished() {
+		s.conn.Socket.Uncork()
+		defer s.conn.Socket.Cork()
 	}
-	if s.channel, s.err = kept.opening.wait(ctx); s.err != nil {
-		s.err = s.conn.withAlarm(s.err)
+	if s.channel, s.err = kept.opening.Wait(ctx); s.err != nil {
+		s.err = s.conn.WithAlarm(s.err)
 	}
 	return kept
 }
@@ -196,11 +197,11 @@ func (s *sender) writeOne(ctx context.Context, i int, m *transports.Message, r r
 		s.refusedKeys[[2]string{m.Topic, m.Key}] = true
 		return fmt.Errorf("%w: %w", transports.ErrInvalid, err)
 	}
-	if err = cmp.Or(ctx.Err(), s.conn.socket.awaitRoom(ctx)); err == nil {
+	if err = cmp.Or(ctx.Err(), s.conn.Socket.AwaitRoom(ctx)); err == nil {
 		err = s.channel.publish(r, &p, s.result, i)
 	}
 	if err != nil {
-		s.err = s.conn.withAlarm(fmt.Errorf("not sent: %w", s.conn.explain(err)))
+		s.err = s.conn.WithAlarm(fmt.Errorf("not sent: %w", s.conn.Explain(err)))
 	}
 	return s.err
 }

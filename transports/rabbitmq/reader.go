@@ -7,6 +7,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
 )
 
@@ -22,7 +23,7 @@ const (
 // itself, because only closing a channel gives messages back in order.
 type reader struct {
 	*subscriber
-	conn      *connection // the member's own, unless that has too few channels
+	conn      *conn.Connection // the member's own, unless that has too few channels
 	partition int
 	queue     string
 	joined    bool
@@ -37,19 +38,19 @@ func (r *reader) run(ctx context.Context) error {
 	for ctx.Err() == nil {
 		c, err := r.consume(ctx)
 		if err != nil {
-			err = unlessStopped(ctx, err)
+			err = conn.UnlessStopped(ctx, err)
 		} else {
 			err = c.serve(ctx)
 		}
 		if err != nil {
-			return fmt.Errorf("queue %q: %w", r.queue, r.conn.explain(err))
+			return fmt.Errorf("queue %q: %w", r.queue, r.conn.Explain(err))
 		}
 	}
 	return nil
 }
 
 func (r *reader) consume(ctx context.Context) (*consumer, error) {
-	defer r.conn.guard(ctx, leaveTimeout)()
+	defer r.conn.Guard(ctx, conn.LeaveTimeout)()
 	alone := r.coordinator.mustVerify(r.partition) && r.awaitUnused(ctx)
 	ch, err := r.openChannel()
 	if err != nil {
@@ -79,10 +80,10 @@ func (r *reader) consume(ctx context.Context) (*consumer, error) {
 
 // awaitUnused reports that the queue has no consumer now that this member's has gone.
 func (r *reader) awaitUnused(ctx context.Context) bool {
-	s := session{conn: r.conn}
-	defer s.close()
+	s := conn.Session{Conn: r.conn}
+	defer s.Close()
 	for range unusedTries { // the queue hears of a closed channel a moment later
-		if q, err := s.findQueue(r.queue); err != nil || q.Consumers == 0 {
+		if q, err := s.FindQueue(r.queue); err != nil || q.Consumers == 0 {
 			return true
 		}
 		select {

@@ -8,6 +8,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
 )
 
@@ -15,7 +16,7 @@ import (
 type slotKeeper struct {
 	*subscriber
 	names   names
-	session session
+	session conn.Session
 	entered []enteredSlot // the member's own first, then one that it is trying
 }
 
@@ -26,7 +27,7 @@ type enteredSlot struct {
 }
 
 func newSlotKeeper(c *subscriber) *slotKeeper {
-	return &slotKeeper{subscriber: c, names: namesOf(c.sub), session: session{conn: c.conn}}
+	return &slotKeeper{subscriber: c, names: namesOf(c.sub), session: conn.Session{Conn: c.conn}}
 }
 
 func (k *slotKeeper) run(ctx context.Context) {
@@ -64,7 +65,7 @@ func (k *slotKeeper) doPending(ctx context.Context) bool {
 }
 
 func (k *slotKeeper) do(ctx context.Context, action membership.Action) {
-	defer k.conn.guard(ctx, leaveTimeout)()
+	defer k.conn.Guard(ctx, conn.LeaveTimeout)()
 	switch a := action.(type) {
 	case membership.InspectSlot:
 		k.inspect(k.names.slot(a.Slot))
@@ -83,12 +84,12 @@ func (k *slotKeeper) do(ctx context.Context, action membership.Action) {
 }
 
 func (k *slotKeeper) inspect(queue string) {
-	q, err := k.session.findQueue(queue)
+	q, err := k.session.FindQueue(queue)
 	k.coordinator.step(membership.Reply{Failed: err != nil, Consumers: q.Consumers, Messages: q.Messages})
 }
 
 func (k *slotKeeper) enter(slot int) error {
-	ch, err := k.conn.client.Channel()
+	ch, err := k.conn.Client.Channel()
 	if err != nil {
 		return err
 	}

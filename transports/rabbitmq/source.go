@@ -8,6 +8,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 // feedOf is the binding by which messages enter the subscription.
@@ -40,9 +41,9 @@ func sourceMismatch(sub transports.Subscription, l layout, doubt string) error {
 }
 
 // pinSource records the subscription's source, or fails if it has another.
-func pinSource(s *session, sub transports.Subscription, l layout) error {
+func pinSource(s *conn.Session, sub transports.Subscription, l layout) error {
 	err := declareExchange(s, sourceMarker(sub))
-	switch reply(err).Code {
+	switch conn.Reply(err).Code {
 	case amqp.PreconditionFailed:
 		return sourceMismatch(sub, l, "")
 	case amqp.AccessRefused:
@@ -59,22 +60,22 @@ type history struct {
 
 // findHistory relies on the order of declaring: the source's marker comes
 // before the queues, and the members' exchange after the source's binding.
-func findHistory(s *session, sub transports.Subscription, l layout) (h history, err error) {
+func findHistory(s *conn.Session, sub transports.Subscription, l layout) (h history, err error) {
 	n := namesOf(sub)
 	var bindable bool
 	if l.ordered() {
-		if h.complete, err = found(s.findExchange(n.members())); h.complete {
-			bindable, err = found(s.findExchange(n.router()))
+		if h.complete, err = found(s.FindExchange(n.members())); h.complete {
+			bindable, err = found(s.FindExchange(n.router()))
 		}
 	} else {
-		_, err = s.findQueue(n.shared())
+		_, err = s.FindQueue(n.shared())
 		bindable, err = found(err)
 	}
 	if !bindable {
 		return h, err
 	}
-	err = s.findExchange(n.source())
-	if h.unrecorded = isDeleted(err) || reply(err).Code == amqp.AccessRefused; h.unrecorded {
+	err = s.FindExchange(n.source())
+	if h.unrecorded = conn.IsDeleted(err) || conn.Reply(err).Code == amqp.AccessRefused; h.unrecorded {
 		h.complete, err = true, nil
 	}
 	return h, err
@@ -82,8 +83,8 @@ func findHistory(s *session, sub transports.Subscription, l layout) (h history, 
 
 // checkUnrecorded judges a subscription with no marker by its bindings, and
 // reports whether it could. Only one of a topic's own exchange is bound to [subscribedMarker].
-func (v *inventory) checkUnrecorded(s *session, sub transports.Subscription, l layout) (checked bool, err error) {
-	bound, _ := v.inspector.bound(s.conn, feedOf(sub, l), binding{From: subscribedMarker(sub.Topic), To: l.queues(sub)[0]})
+func (v *inventory) checkUnrecorded(s *conn.Session, sub transports.Subscription, l layout) (checked bool, err error) {
+	bound, _ := v.inspector.bound(s.Conn, feedOf(sub, l), binding{From: subscribedMarker(sub.Topic), To: l.queues(sub)[0]})
 	switch {
 	case len(bound) == 0:
 		return false, nil
@@ -95,7 +96,7 @@ func (v *inventory) checkUnrecorded(s *session, sub transports.Subscription, l l
 
 // found turns the answer to a passive declaration into yes or no.
 func found(err error) (bool, error) {
-	if isDeleted(err) {
+	if conn.IsDeleted(err) {
 		return false, nil
 	}
 	return err == nil, err

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
@@ -15,7 +16,7 @@ const prefetchPerListener = 8
 
 // client is what a transport lends to those who read: members, tails and walks of the dead letters.
 type client struct {
-	Dialer    *dialer
+	Dialer    *conn.Dialer
 	Declarer  *declarer
 	Publisher *publisher
 	Format    wire.Format
@@ -26,7 +27,7 @@ type subscriber struct {
 	client   *client
 	sub      transports.Subscription
 	member   transports.Member
-	conn     *connection
+	conn     *conn.Connection
 	prefetch int
 	readers  []*reader
 	budget   *bufferBudget
@@ -43,20 +44,20 @@ type subscriber struct {
 // runMember is one member of the subscription, on a connection of its own, until ctx ends or a fault.
 func runMember(ctx context.Context, t *client, sub transports.Subscription, member transports.Member) error {
 	l, err := t.Declarer.layoutOf(ctx, sub)
-	var conn *connection
+	var connection *conn.Connection
 	role := "consume " + sub.Name + "." + sub.Topic
 	if err == nil {
-		conn, err = t.Dialer.dial(ctx, role)
+		connection, err = t.Dialer.Dial(ctx, role)
 	}
 	if err != nil {
-		return failed(unlessStopped(ctx, err))
+		return conn.Wrap(conn.UnlessStopped(ctx, err))
 	}
-	defer conn.close()
+	defer connection.Close()
 	defer t.Declarer.watch(ctx, sub, l, member)()
 
-	c := &subscriber{client: t, sub: sub, member: member, conn: conn}
+	c := &subscriber{client: t, sub: sub, member: member, conn: connection}
 	c.prefetch = cmp.Or(l.prefetch, t.Declarer.opts.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, maxPrefetch), maxPrefetch))
-	c.level, c.log = keepsOutrankedConsumers(conn.client.Properties), t.Dialer.Logger.With("topic", sub.Topic, "subscription", sub.Name)
+	c.level, c.log = keepsOutrankedConsumers(connection.Client.Properties), t.Dialer.Logger.With("topic", sub.Topic, "subscription", sub.Name)
 	c.budget = &bufferBudget{limit: bufferBytes, queues: len(l.queues(sub)), prefetch: c.prefetch, log: c.log}
 	for partition, queue := range l.queues(sub) {
 		c.readers = append(c.readers, newReader(c, partition, queue))
@@ -64,11 +65,11 @@ func runMember(ctx context.Context, t *client, sub transports.Subscription, memb
 	all, err := c.distribute(ctx, role)
 	defer all[1:].close()
 	if err != nil {
-		return failed(unlessStopped(ctx, err))
+		return conn.Wrap(conn.UnlessStopped(ctx, err))
 	}
 	c.budget.pause = all.pause
 	c.starting.Store(int32(len(c.readers)))
-	return failed(c.run(ctx, l.ordered()))
+	return conn.Wrap(c.run(ctx, l.ordered()))
 }
 
 // run returns the first fault. The other queues are handed over cleanly first,
@@ -87,8 +88,8 @@ func (c *subscriber) run(ctx context.Context, ordered bool) error {
 		running.Go(func() {
 			if err := r.run(ctx); err != nil {
 				first.Do(func() {
-					if fault = err; ctx.Err() == nil && r.conn.alive() {
-						c.member.Trouble("leaving, to join again", failed(err))
+					if fault = err; ctx.Err() == nil && r.conn.Alive() {
+						c.member.Trouble("leaving, to join again", conn.Wrap(err))
 					}
 					stop()
 				})

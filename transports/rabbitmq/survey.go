@@ -6,10 +6,11 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 // look returns whether each part exists, and leaves out those that it cannot see.
-func (v *inventory) look(s *session, parts []part) (map[part]bool, error) {
+func (v *inventory) look(s *conn.Session, parts []part) (map[part]bool, error) {
 	var bindings []binding
 	for _, p := range parts {
 		if p.isBinding() {
@@ -18,7 +19,7 @@ func (v *inventory) look(s *session, parts []part) (map[part]bool, error) {
 	}
 	var bound []bool
 	if len(bindings) > 0 {
-		bound, _ = v.inspector.bound(s.conn, bindings...) // it logs its failure
+		bound, _ = v.inspector.bound(s.Conn, bindings...) // it logs its failure
 	}
 	exists := map[part]bool{}
 	for _, p := range parts {
@@ -34,12 +35,12 @@ func (v *inventory) look(s *session, parts []part) (map[part]bool, error) {
 			continue
 		case proved[p.object()]:
 		case p.queue != "":
-			_, err = s.findQueue(p.queue)
+			_, err = s.FindQueue(p.queue)
 		default:
-			err = s.findExchange(p.exchange)
+			err = s.FindExchange(p.exchange)
 		}
-		switch code := reply(err).Code; {
-		case err == nil || isDeleted(err):
+		switch code := conn.Reply(err).Code; {
+		case err == nil || conn.IsDeleted(err):
 			exists[p] = err == nil
 		case code == amqp.NotFound: // its node is down
 		case code == amqp.AccessRefused && (p.shared || p.role == optional):
@@ -63,10 +64,10 @@ func endsOf(parts []part, chosen func(part) bool) map[part]bool {
 
 // survey looks at every part, logs what has been deleted, and notes the gaps.
 // complete says that the subscription was once whole, though not as seen from here.
-func (v *inventory) survey(s *session, sub transports.Subscription, complete, mayDeclare bool) error {
+func (v *inventory) survey(s *conn.Session, sub transports.Subscription, complete, mayDeclare bool) error {
 	// Asked before and after, so that a declaration or a deletion under way is not taken for a loss.
 	seal := v.parts[len(v.parts)-1]
-	before, _ := v.inspector.bound(s.conn, seal.binding)
+	before, _ := v.inspector.bound(s.Conn, seal.binding)
 	exists, err := v.look(s, v.parts)
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
@@ -22,19 +23,19 @@ const (
 // runTail visits what is published to the topic from now on, through a temporary queue.
 func runTail(ctx context.Context, t *client, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
 	if from.Start == transports.Earliest || !from.Time.IsZero() || from.Offsets != nil {
-		return failed(errNoHistory)
+		return conn.Wrap(errNoHistory)
 	}
 	if err := transports.CheckTopicName(topic); err != nil {
-		return failed(err)
+		return conn.Wrap(err)
 	}
-	conn, err := t.Dialer.dial(ctx, "tail "+topic)
+	connection, err := t.Dialer.Dial(ctx, "tail "+topic)
 	if err != nil {
-		return failed(unlessStopped(ctx, err))
+		return conn.Wrap(conn.UnlessStopped(ctx, err))
 	}
-	defer conn.close()
-	tail := &tail{session: session{conn: conn}, topic: topic}
+	defer connection.Close()
+	tail := &tail{Session: conn.Session{Conn: connection}, topic: topic}
 	fault := func(err error) error {
-		return failed(unlessStopped(ctx, fmt.Errorf("tail of topic %q: %w", topic, conn.explain(err))))
+		return conn.Wrap(conn.UnlessStopped(ctx, fmt.Errorf("tail of topic %q: %w", topic, connection.Explain(err))))
 	}
 	deliveries, err := tail.attach(ctx)
 	if err != nil {
@@ -61,48 +62,48 @@ func runTail(ctx context.Context, t *client, topic string, from transports.Targe
 }
 
 type tail struct {
-	session
+	conn.Session
 	topic, queue string
 }
 
 func (t *tail) attach(ctx context.Context) (<-chan amqp.Delivery, error) {
-	defer t.conn.guard(ctx, 0)()
-	if err := t.findExchange(t.topic); err != nil {
-		return nil, classify(err)
+	defer t.Conn.Guard(ctx, 0)()
+	if err := t.FindExchange(t.topic); err != nil {
+		return nil, conn.Classify(err)
 	}
-	if err := t.findKeeper(); reply(err).Code == amqp.NotFound {
+	if err := t.findKeeper(); conn.Reply(err).Code == amqp.NotFound {
 		return nil, fmt.Errorf("%w, and a tail would make the broker confirm messages that nothing keeps", transports.ErrNoSubscribers)
-	} else if reply(err).Code == amqp.AccessRefused {
-		t.conn.dialer.Logger.Warn("rabbitmq: no right to check that the topic has a subscription; if it has none, "+
+	} else if conn.Reply(err).Code == amqp.AccessRefused {
+		t.Conn.Dialer.Logger.Warn("rabbitmq: no right to check that the topic has a subscription; if it has none, "+
 			"the broker confirms messages that only this tail gets", "topic", t.topic, "error", err)
 	} else if err != nil {
 		return nil, err
 	}
-	if _, err := t.channel(); err != nil {
+	if _, err := t.Channel(); err != nil {
 		return nil, err
 	}
 	t.queue = fmt.Sprintf("%.220s:tail.%s", t.topic, rand.Text())
 	args := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeClassic, amqp.QueueMaxLenArg: int64(maxTailBacklog)}
-	if _, err := t.ch.QueueDeclare(t.queue, false, true, true, false, args); err != nil {
+	if _, err := t.Ch.QueueDeclare(t.queue, false, true, true, false, args); err != nil {
 		return nil, err
 	}
-	if err := t.ch.QueueBind(t.queue, "", t.topic, false, nil); err != nil {
+	if err := t.Ch.QueueBind(t.queue, "", t.topic, false, nil); err != nil {
 		return nil, err
 	}
-	if err := t.ch.Qos(tailPrefetch, 0, false); err != nil {
+	if err := t.Ch.Qos(tailPrefetch, 0, false); err != nil {
 		return nil, err
 	}
-	return t.ch.Consume(t.queue, consumerTag, false, false, false, false, nil)
+	return t.Ch.Consume(t.queue, consumerTag, false, false, false, false, nil)
 }
 
 // findKeeper looks for a sign that something besides the tail gets the messages.
 func (t *tail) findKeeper() error {
 	if strings.HasSuffix(t.topic, transports.DeadLetterSuffix) {
-		_, err := t.findQueue(t.topic)
+		_, err := t.FindQueue(t.topic)
 		return err
 	}
 	name := subscribedMarker(t.topic)
-	return t.findExchange(name[:min(len(name), wire.MaxShortString)])
+	return t.FindExchange(name[:min(len(name), wire.MaxShortString)])
 }
 
 // passed acknowledges now and then. It looks at the backlog first, since the
@@ -111,9 +112,9 @@ func (t *tail) passed(ctx context.Context, tag uint64) error {
 	if tag%(tailPrefetch/2) != 0 {
 		return nil
 	}
-	defer t.conn.guard(ctx, goodbyeTimeout)()
-	ch := t.ch
-	q, err := t.findQueue(t.queue)
+	defer t.Conn.Guard(ctx, conn.GoodbyeTimeout)()
+	ch := t.Ch
+	q, err := t.FindQueue(t.queue)
 	if err != nil {
 		return err
 	}
@@ -125,6 +126,6 @@ func (t *tail) passed(ctx context.Context, tag uint64) error {
 
 // detach deletes the queue now. The broker would do so a moment later.
 func (t *tail) detach(ctx context.Context) {
-	defer t.conn.guard(ctx, goodbyeTimeout)()
-	_, _ = t.ch.QueueDelete(t.queue, false, false, false)
+	defer t.Conn.Guard(ctx, conn.GoodbyeTimeout)()
+	_, _ = t.Ch.QueueDelete(t.queue, false, false, false)
 }

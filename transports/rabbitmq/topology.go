@@ -7,6 +7,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
 )
 
@@ -147,21 +148,21 @@ func slotTopology(n names, partitions int) set {
 	return t
 }
 
-func declareExchange(s *session, e exchange) error {
-	ch, err := s.channel()
+func declareExchange(s *conn.Session, e exchange) error {
+	ch, err := s.Channel()
 	if err != nil {
 		return err
 	}
 	return ch.ExchangeDeclare(e.Name, e.Kind, true, e.AutoDelete, e.Internal, false, e.Args)
 }
 
-func declareSet(s *session, t set) error {
+func declareSet(s *conn.Session, t set) error {
 	for _, e := range t.Exchanges {
 		if err := declareExchange(s, e); err != nil {
 			return err
 		}
 	}
-	ch, err := s.channel()
+	ch, err := s.Channel()
 	if err != nil {
 		return err
 	}
@@ -179,7 +180,7 @@ func declareSet(s *session, t set) error {
 		}
 		if err := bind(b.To, b.Key, b.From, i < len(t.Bindings)-1, nil); err != nil {
 			if ch.IsClosed() {
-				return closeReason(closes)
+				return conn.CloseReason(closes)
 			}
 			return err
 		}
@@ -188,6 +189,6 @@ func declareSet(s *session, t set) error {
 }
 
 // declareTopicExchange declares a topic as Watermill does.
-func declareTopicExchange(s *session, name string) error {
+func declareTopicExchange(s *conn.Session, name string) error {
 	return declareExchange(s, topicExchange(name))
 }

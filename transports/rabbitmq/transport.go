@@ -16,6 +16,7 @@ import (
 
 	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
@@ -61,13 +62,13 @@ func Open(ctx context.Context, url string, opts *Options) (*Transport, error) {
 func open(ctx context.Context, u transports.URL, opts Options) (*Transport, error) {
 	s, err := newSettings(u, opts)
 	if err != nil {
-		return nil, failed(err)
+		return nil, conn.Wrap(err)
 	}
-	c := client{Dialer: newDialer(s.dial), Format: wire.Format{Marshaler: s.Marshaler}}
+	c := client{Dialer: conn.NewDialer(s.dial), Format: wire.Format{Marshaler: s.Marshaler}}
 	c.Declarer = newDeclarer(c.Dialer, declareOptions{NoDeclare: s.NoDeclare, Prefetch: s.Prefetch})
 	if c.Publisher, err = newPublisher(ctx, c.Dialer, c.Format, s.NoDeclare); err != nil {
-		c.Dialer.close()
-		return nil, failed(err)
+		c.Dialer.Close()
+		return nil, conn.Wrap(err)
 	}
 	return &Transport{client: c}, nil
 }
@@ -76,13 +77,13 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 // checks that the subscription exists as described.
 func (t *Transport) Declare(ctx context.Context, sub transports.Subscription) error {
 	_, err := t.client.Declarer.declare(ctx, sub)
-	return failed(err)
+	return conn.Wrap(err)
 }
 
 // DeclareTopic implements [transports.TopicDeclarer]. A topic that names an
 // Exchange is only checked, since that exchange is someone else's.
 func (t *Transport) DeclareTopic(ctx context.Context, name string, config transports.TopicConfig) error {
-	return failed(t.client.Declarer.declareTopic(ctx, name, config))
+	return conn.Wrap(t.client.Declarer.declareTopic(ctx, name, config))
 }
 
 // Publish implements [transports.Transport]. It does not wait for a broker that
@@ -125,12 +126,12 @@ func (t *Transport) Lag(ctx context.Context, sub transports.Subscription) (trans
 // Rewind implements [transports.Rewinder] by saying why it cannot be done, with
 // an error that wraps [errors.ErrUnsupported].
 func (t *Transport) Rewind(context.Context, transports.Subscription, transports.Target, bool) ([]transports.Move, error) {
-	return nil, failed(errNoHistory)
+	return nil, conn.Wrap(errNoHistory)
 }
 
 // Ping implements [transports.Pinger]. It fails while the broker is out of
 // reach, and while a resource alarm is holding this transport's publishes back.
-func (t *Transport) Ping(ctx context.Context) error { return failed(t.client.Publisher.ping(ctx)) }
+func (t *Transport) Ping(ctx context.Context) error { return conn.Wrap(t.client.Publisher.ping(ctx)) }
 
 // Describe implements [transports.Describer].
 func (t *Transport) Describe() transports.Description {
@@ -147,6 +148,6 @@ func (*Transport) UnmarshalOriginal(m *transports.Message, data []byte) transpor
 
 // Close implements [transports.Transport].
 func (t *Transport) Close() error {
-	t.client.Dialer.close()
+	t.client.Dialer.Close()
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/lanebus/lanebus/internal/backoff"
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/letters"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 const (
@@ -33,7 +34,7 @@ var (
 // a queue redelivers in the order of return. So it takes all the letters at
 // once, on one channel: however the walk ends, those left go back together, in order.
 type walk struct {
-	session
+	conn.Session
 	client *client
 	sub    transports.Subscription
 	queues []string // where a redrive goes
@@ -47,12 +48,12 @@ type walk struct {
 
 // walkLetters visits the dead letters, oldest first, and does with each what visit says.
 func walkLetters(ctx context.Context, t *client, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
-	conn, err := t.Dialer.dial(ctx, "dead letters "+sub.Name+"."+sub.Topic)
+	connection, err := t.Dialer.Dial(ctx, "dead letters "+sub.Name+"."+sub.Topic)
 	if err != nil {
-		return failed(err)
+		return conn.Wrap(err)
 	}
-	defer conn.close()
-	w := &walk{session: session{conn: conn}, client: t, sub: sub}
+	defer connection.Close()
+	w := &walk{Session: conn.Session{Conn: connection}, client: t, sub: sub}
 	sorter := letters.Sorter{Owner: ownerOf(sub)}
 	defer sorter.Warn(t.Dialer.Logger, "rabbitmq: dead letters from another queue were left out; name that queue, or none for the subscription's own, to reach them")
 	visit = sorter.Only(visit)
@@ -69,22 +70,22 @@ func walkLetters(ctx context.Context, t *client, sub transports.Subscription, vi
 	if err = cmp.Or(err, w.end(ctx)); err == nil {
 		return visitErr
 	}
-	return errors.Join(visitErr, aboutSubscription(sub, cmp.Or(ctx.Err(), conn.explain(err))))
+	return errors.Join(visitErr, conn.AboutSubscription(sub, cmp.Or(ctx.Err(), connection.Explain(err))))
 }
 
 func (w *walk) begin(ctx context.Context) (err error) {
-	defer w.conn.guard(ctx, 0)()
-	if w.queues, err = w.client.Declarer.findQueues(&w.session, w.sub); err != nil {
-		return classify(err)
+	defer w.Conn.Guard(ctx, 0)()
+	if w.queues, err = w.client.Declarer.findQueues(&w.Session, w.sub); err != nil {
+		return conn.Classify(err)
 	}
 	for began, tries := time.Now(), 1; ; tries++ {
 		err := w.takeAll()
 		switch {
-		case reply(err).Code == amqp.NotFound && w.sub.Queue == "":
+		case conn.Reply(err).Code == amqp.NotFound && w.sub.Queue == "":
 			w.remaining = 0
 			return nil // the subscription exists, and its next dead letter recreates the queue
 		case !errors.Is(err, errOtherReader) || time.Since(began) > walkTimeout:
-			return classify(err)
+			return conn.Classify(err)
 		case !walkRetry.Wait(ctx, tries):
 			return ctx.Err()
 		}
@@ -92,7 +93,7 @@ func (w *walk) begin(ctx context.Context) (err error) {
 }
 
 func (w *walk) takeAll() error {
-	q, err := w.findQueue(w.sub.DeadLetters())
+	q, err := w.FindQueue(w.sub.DeadLetters())
 	if err != nil {
 		return err
 	}
@@ -104,7 +105,7 @@ func (w *walk) takeAll() error {
 		return err
 	}
 	// The count is good only if nobody else began in the meantime.
-	if q, err = w.findQueue(q.Name); err == nil && (q.Consumers > len(w.consumers) || w.remaining == 0 && !w.trulyEmpty(q)) {
+	if q, err = w.FindQueue(q.Name); err == nil && (q.Consumers > len(w.consumers) || w.remaining == 0 && !w.trulyEmpty(q)) {
 		giveBack := w.discard()
 		giveBack()
 		return errOtherReader
@@ -116,7 +117,7 @@ func (w *walk) takeAll() error {
 // queue does not answer. A true answer counts this consumer, and one more round
 // trip brings any letter that it was given.
 func (w *walk) trulyEmpty(q amqp.Queue) bool {
-	if _, err := w.findQueue(q.Name); err != nil || q.Consumers != 1 {
+	if _, err := w.FindQueue(q.Name); err != nil || q.Consumers != 1 {
 		return false
 	}
 	select {
@@ -138,7 +139,7 @@ func (w *walk) consume(n int) error {
 			return err
 		}
 	}
-	ch, err := w.channel()
+	ch, err := w.Channel()
 	if err == nil {
 		err = ch.Qos(maxPrefetch, 0, false)
 	}
@@ -159,12 +160,12 @@ func (w *walk) consume(n int) error {
 // list. It is an exclusive queue, which ends with the connection. A user who may
 // not declare one goes without.
 func (w *walk) lock() error {
-	ch, err := w.channel()
+	ch, err := w.Channel()
 	if err != nil {
 		return err
 	}
 	args := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeClassic}
-	switch _, err = ch.QueueDeclare(string(namesOf(w.sub))+"listing", false, false, true, false, args); reply(err).Code {
+	switch _, err = ch.QueueDeclare(string(namesOf(w.sub))+"listing", false, false, true, false, args); conn.Reply(err).Code {
 	case amqp.ResourceLocked:
 		return errOtherReader
 	case amqp.AccessRefused:
@@ -174,7 +175,7 @@ func (w *walk) lock() error {
 }
 
 func (w *walk) receive(ctx context.Context) (batch []amqp.Delivery, err error) {
-	defer w.conn.guard(ctx, leaveTimeout)()
+	defer w.Conn.Guard(ctx, conn.LeaveTimeout)()
 	for size := 0; w.remaining > 0 && len(batch) < walkBatch && size < walkBatchBytes; {
 		select {
 		case d, ok := <-w.consumers[w.received/maxPrefetch]:
@@ -200,7 +201,7 @@ type verdict struct {
 }
 
 func (w *walk) judge(ctx context.Context, batch []amqp.Delivery, visit func(transports.Message) (transports.DeadLetterAction, error)) (verdicts []verdict, err error) {
-	defer w.conn.socket.pause()()
+	defer w.Conn.Socket.Pause()()
 	for i := range batch {
 		if err := ctx.Err(); err != nil {
 			return verdicts, err
@@ -232,7 +233,7 @@ func (w *walk) carryOut(ctx context.Context, verdicts []verdict) error {
 			}
 		}
 	}
-	resume := w.conn.socket.pause()
+	resume := w.Conn.Socket.Pause()
 	sendErr := w.client.Publisher.send(ctx, copies, func(m *transports.Message) route {
 		queue := w.queues[w.client.Publisher.bucket(m.Key)%len(w.queues)]
 		if inFirst[m.Key] {
@@ -249,7 +250,7 @@ func (w *walk) carryOut(ctx context.Context, verdicts []verdict) error {
 				continue
 			}
 		}
-		if err := w.ch.Ack(v.tag, false); err != nil {
+		if err := w.Ch.Ack(v.tag, false); err != nil {
 			return err
 		}
 		w.removed = true
@@ -262,10 +263,10 @@ func (w *walk) carryOut(ctx context.Context, verdicts []verdict) error {
 
 // end gives back the letters that are kept.
 func (w *walk) end(ctx context.Context) error {
-	defer w.conn.guard(ctx, leaveTimeout)()
+	defer w.Conn.Guard(ctx, conn.LeaveTimeout)()
 	defer w.discard()()
 	if w.removed {
-		return fence(w.ch, w.sub.DeadLetters())
+		return fence(w.Ch, w.sub.DeadLetters())
 	}
 	return nil
 }
@@ -281,7 +282,7 @@ func (w *walk) discard() (giveBack func()) {
 		})
 	}
 	return func() {
-		w.close()
+		w.Close()
 		discarding.Wait()
 		w.consumers = nil
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lanebus/lanebus/internal/backoff"
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 const (
@@ -61,7 +62,7 @@ func (w *watcher) report() (faulty bool) {
 	if w.refusal != nil {
 		fault = w.refusal
 	}
-	w.member.Trouble(subjectDamaged, failed(fault))
+	w.member.Trouble(subjectDamaged, conn.Wrap(fault))
 	return fault != nil
 }
 
@@ -70,7 +71,7 @@ func (w *watcher) repair(ctx context.Context) {
 	switch l, err := w.declarer.declare(ctx, w.sub); {
 	case err == nil && l != w.layout:
 		w.refusal = errLayoutChanged
-	case err == nil || isRefusal(err):
+	case err == nil || conn.IsRefusal(err):
 		w.refusal = err
 	}
 }
@@ -78,7 +79,7 @@ func (w *watcher) repair(ctx context.Context) {
 // suspects looks at the source's binding and at a share of the other parts.
 func (w *watcher) suspects(ctx context.Context, turn int) bool {
 	v, mayDeclare := w.inventory, !w.declarer.opts.NoDeclare
-	changed, _ := ask(ctx, w.declarer.control, func(s *session) (bool, error) {
+	changed, _ := conn.Ask(ctx, w.declarer.control, func(s *conn.Session) (bool, error) {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		if v.parts == nil || len(v.missing()) > 0 || mayDeclare && v.lacksWitnesses() {

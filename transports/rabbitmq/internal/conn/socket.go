@@ -1,4 +1,4 @@
-package rabbitmq
+package conn
 
 import (
 	"bufio"
@@ -17,18 +17,18 @@ const (
 	fullBytes       = 256 << 10 // publishers wait beyond this
 )
 
-// socket stands between the AMQP client and the network. The client flushes
+// Socket stands between the AMQP client and the network. The client flushes
 // after every message and its writes ignore contexts; here they are gathered
 // into few system calls and never block. Publishers bound the buffer by waiting
 // for room, and all else that is written is small and bounded by the prefetch.
 //
 // It has no SetReadDeadline, which the client would call for every frame.
-type socket struct {
+type Socket struct {
 	raw    net.Conn // closing it ends a blocked write, also under TLS
 	stream io.Writer
 	in     *bufio.Reader
 
-	life context.Context //nolint:containedctx // ends with the socket, and holds the reason
+	Life context.Context //nolint:containedctx // ends with the socket, and holds the reason
 	end  context.CancelCauseFunc
 
 	silence atomic.Int64                  // the longest wait for the broker's next byte
@@ -41,17 +41,17 @@ type socket struct {
 	wake    chan struct{}
 }
 
-func newSocket(raw net.Conn, stream io.ReadWriter) *socket {
-	s := &socket{raw: raw, stream: stream, in: bufio.NewReaderSize(stream, readBufferBytes), wake: make(chan struct{}, 1)}
-	s.life, s.end = context.WithCancelCause(context.Background())
+func newSocket(raw net.Conn, stream io.ReadWriter) *Socket {
+	s := &Socket{raw: raw, stream: stream, in: bufio.NewReaderSize(stream, readBufferBytes), wake: make(chan struct{}, 1)}
+	s.Life, s.end = context.WithCancelCause(context.Background())
 	return s
 }
 
-func (s *socket) Read(p []byte) (int, error) {
+func (s *Socket) Read(p []byte) (int, error) {
 	if resumed := s.paused.Load(); resumed != nil {
 		select {
 		case <-*resumed:
-		case <-s.life.Done():
+		case <-s.Life.Done():
 		}
 	}
 	if silence := s.silence.Load(); silence > 0 && s.in.Buffered() == 0 {
@@ -64,9 +64,9 @@ func (s *socket) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// pause stops reading, which is the only way to slow a consumer that has
+// Pause stops reading, which is the only way to slow a consumer that has
 // been granted more messages than fit in memory.
-func (s *socket) pause() (resume func()) {
+func (s *Socket) Pause() (resume func()) {
 	resumed := make(chan struct{})
 	s.paused.Store(&resumed)
 	return func() {
@@ -77,33 +77,33 @@ func (s *socket) pause() (resume func()) {
 
 // Write never fails. The reader reports a dead socket, after it has passed on
 // the returns and confirms that came before.
-func (s *socket) Write(p []byte) (int, error) {
+func (s *Socket) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pending = append(s.pending, p...)
 	if s.corks == 0 || len(s.pending) >= flushBytes {
-		signal(s.wake)
+		Signal(s.wake)
 	}
 	return len(p), nil
 }
 
-// cork gathers what is written until uncork.
-func (s *socket) cork() {
+// Cork gathers what is written until uncork.
+func (s *Socket) Cork() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.corks++
 }
 
-func (s *socket) uncork() {
+func (s *Socket) Uncork() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.corks--
 	if len(s.pending) > 0 {
-		signal(s.wake)
+		Signal(s.wake)
 	}
 }
 
-func (s *socket) awaitRoom(ctx context.Context) error {
+func (s *Socket) AwaitRoom(ctx context.Context) error {
 	for {
 		s.mu.Lock()
 		if len(s.pending) < fullBytes {
@@ -122,24 +122,24 @@ func (s *socket) awaitRoom(ctx context.Context) error {
 }
 
 // await waits for event, unless ctx or the socket ends first.
-func (s *socket) await(ctx context.Context, event <-chan struct{}) error {
+func (s *Socket) await(ctx context.Context, event <-chan struct{}) error {
 	select {
 	case <-event:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-s.life.Done():
-		return context.Cause(s.life)
+	case <-s.Life.Done():
+		return context.Cause(s.Life)
 	}
 }
 
 // flush writes until the socket ends.
-func (s *socket) flush() {
+func (s *Socket) flush() {
 	var out []byte
 	for {
 		select {
 		case <-s.wake:
-		case <-s.life.Done():
+		case <-s.Life.Done():
 			return
 		}
 		// One confirm wakes many publishers. Those that are ready to run share this write.
@@ -163,17 +163,17 @@ func (s *socket) flush() {
 	}
 }
 
-func (s *socket) fail(cause error) {
+func (s *Socket) fail(cause error) {
 	s.end(cause)
 	_ = s.raw.Close() // it may be closed already
 }
 
-func (s *socket) Close() error {
+func (s *Socket) Close() error {
 	s.fail(net.ErrClosed)
 	return nil
 }
 
-func signal(c chan<- struct{}) {
+func Signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:

@@ -1,4 +1,4 @@
-package rabbitmq
+package conn
 
 import (
 	"context"
@@ -13,17 +13,17 @@ import (
 
 var errClosed = fmt.Errorf("the transport is %w", transports.ErrClosed)
 
-// reply returns the error that the broker itself sent, or an empty one.
-func reply(err error) *amqp.Error {
+// Reply returns the error that the broker itself sent, or an empty one.
+func Reply(err error) *amqp.Error {
 	if sent, ok := errors.AsType[*amqp.Error](err); ok && sent.Server {
 		return sent
 	}
 	return &amqp.Error{}
 }
 
-// classify gives the broker's answer to a declaration its meaning in the contract.
-func classify(err error) error {
-	switch reply(err).Code {
+// Classify gives the broker's answer to a declaration its meaning in the contract.
+func Classify(err error) error {
+	switch Reply(err).Code {
 	case amqp.NotFound:
 		return fmt.Errorf("%w: %w", transports.ErrNotFound, err)
 	case amqp.PreconditionFailed:
@@ -34,48 +34,48 @@ func classify(err error) error {
 	return err
 }
 
-// closeReason waits for what a closed channel's NotifyClose has to say.
-func closeReason(closes <-chan *amqp.Error) error {
+// CloseReason waits for what a closed channel's NotifyClose has to say.
+func CloseReason(closes <-chan *amqp.Error) error {
 	if sent := <-closes; sent != nil {
 		return sent
 	}
 	return amqp.ErrClosed
 }
 
-// isDeleted tells a missing object from a queue whose node is down, which is also "not found".
-func isDeleted(err error) bool {
-	sent := reply(err)
+// IsDeleted tells a missing object from a queue whose node is down, which is also "not found".
+func IsDeleted(err error) bool {
+	sent := Reply(err)
 	return sent.Code == amqp.NotFound && (strings.Contains(sent.Reason, "- no queue ") || strings.Contains(sent.Reason, "- no exchange "))
 }
 
-// isRefusal reports an error that trying again will not mend by itself.
-func isRefusal(err error) bool {
-	if code := reply(err).Code; code == amqp.NotFound {
-		return isDeleted(err)
+// IsRefusal reports an error that trying again will not mend by itself.
+func IsRefusal(err error) bool {
+	if code := Reply(err).Code; code == amqp.NotFound {
+		return IsDeleted(err)
 	} else if code == amqp.AccessRefused {
 		return true
 	}
 	return errors.Is(err, transports.ErrNotFound) || errors.Is(err, transports.ErrMismatch) || errors.Is(err, errors.ErrUnsupported)
 }
 
-// failed names the package in an error that leaves it.
-func failed(err error) error {
+// Wrap names the package in an error that leaves it.
+func Wrap(err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("rabbitmq: %w", err)
 }
 
-// aboutSubscription is failed, with the subscription named.
-func aboutSubscription(sub transports.Subscription, err error) error {
+// AboutSubscription is failed, with the subscription named.
+func AboutSubscription(sub transports.Subscription, err error) error {
 	if err == nil {
 		return nil
 	}
-	return failed(fmt.Errorf("subscription %q of topic %q: %w", sub.Name, sub.Topic, err))
+	return Wrap(fmt.Errorf("subscription %q of topic %q: %w", sub.Name, sub.Topic, err))
 }
 
-// unlessStopped drops an error that a stop has caused.
-func unlessStopped(ctx context.Context, err error) error {
+// UnlessStopped drops an error that a stop has caused.
+func UnlessStopped(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return nil //nolint:nilerr // a stop is no fault
 	}

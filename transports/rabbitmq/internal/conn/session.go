@@ -1,4 +1,4 @@
-package rabbitmq
+package conn
 
 import (
 	"context"
@@ -13,40 +13,40 @@ const (
 	countTries   = 20
 )
 
-// session is a run of requests. The broker closes a channel to say no, so it
+// Session is a run of requests. The broker closes a channel to say no, so it
 // opens another when it has to.
-type session struct {
-	conn *connection
-	ch   *amqp.Channel
+type Session struct {
+	Conn *Connection
+	Ch   *amqp.Channel
 }
 
-func (s *session) channel() (*amqp.Channel, error) {
-	if s.ch == nil || s.ch.IsClosed() {
-		ch, err := s.conn.client.Channel()
+func (s *Session) Channel() (*amqp.Channel, error) {
+	if s.Ch == nil || s.Ch.IsClosed() {
+		ch, err := s.Conn.Client.Channel()
 		if err != nil {
 			return nil, err
 		}
-		s.ch = ch
+		s.Ch = ch
 	}
-	return s.ch, nil
+	return s.Ch, nil
 }
 
-func (s *session) close() {
-	if s.ch != nil {
-		_ = s.ch.Close() // nothing depends on it
+func (s *Session) Close() {
+	if s.Ch != nil {
+		_ = s.Ch.Close() // nothing depends on it
 	}
 }
 
-func (s *session) findExchange(name string) error {
-	ch, err := s.channel()
+func (s *Session) FindExchange(name string) error {
+	ch, err := s.Channel()
 	if err != nil {
 		return err
 	}
 	return ch.ExchangeDeclarePassive(name, amqp.ExchangeFanout, true, false, false, false, nil)
 }
 
-func (s *session) findQueue(name string) (amqp.Queue, error) {
-	ch, err := s.channel()
+func (s *Session) FindQueue(name string) (amqp.Queue, error) {
+	ch, err := s.Channel()
 	if err != nil {
 		return amqp.Queue{}, err
 	}
@@ -64,17 +64,17 @@ func (s *session) findQueue(name string) (amqp.Queue, error) {
 // confirms and close, before it evicts another.
 const evictionPace = 100 * time.Millisecond
 
-// reserveChannel waits until a shared connection is below its channel_max, and
+// ReserveChannel waits until a shared connection is below its channel_max, and
 // evicts publishing channels to get there. The caller closes its channel, and
-// then calls releaseChannel.
-func (c *connection) reserveChannel(ctx context.Context) error {
+// then calls ReleaseChannel.
+func (c *Connection) ReserveChannel(ctx context.Context) error {
 	for {
 		select {
 		case c.reserved <- struct{}{}:
 			return nil
 		default:
 		}
-		if reclaim := c.reclaim.Load(); reclaim != nil {
+		if reclaim := c.Reclaim.Load(); reclaim != nil {
 			(*reclaim)()
 		}
 		select {
@@ -89,5 +89,5 @@ func (c *connection) reserveChannel(ctx context.Context) error {
 	}
 }
 
-// releaseChannel undoes reserveChannel.
-func (c *connection) releaseChannel() { <-c.reserved }
+// ReleaseChannel undoes ReserveChannel.
+func (c *Connection) ReleaseChannel() { <-c.reserved }

@@ -1,4 +1,4 @@
-package rabbitmq
+package conn
 
 import (
 	"context"
@@ -12,66 +12,66 @@ import (
 const (
 	managementNode = "/management"
 
-	// inspectTimeout bounds the wait for each answer. A resource alarm holds them all back.
-	inspectTimeout = 5 * time.Second
+	// InspectTimeout bounds the wait for each answer. A resource alarm holds them all back.
+	InspectTimeout = 5 * time.Second
 
 	// inspectCredit is well above the most requests that are sent together. The
 	// broker ends a session that has no credit for an answer.
 	inspectCredit = 1024
 )
 
-// managementLink carries HTTP-like requests over an AMQP 1.0 connection of its own.
-type managementLink struct {
+// ManagementLink carries HTTP-like requests over an AMQP 1.0 connection of its own.
+type ManagementLink struct {
 	requests *amqp10.Sender
 	answers  *amqp10.Receiver
-	close    func()
+	Close    func()
 }
 
-// get sends all the requests before it reads the answers, which come in order.
-func (l *managementLink) get(ctx context.Context, paths []string) ([]any, error) {
+// Get sends all the requests before it reads the answers, which come in order.
+func (l *ManagementLink) Get(ctx context.Context, paths []string) ([]any, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(ctx, l.close)() // Send ignores its context while the broker holds the session back
-	silence := time.AfterFunc(inspectTimeout, cancel)
+	defer context.AfterFunc(ctx, l.Close)() // Send ignores its context while the broker holds the session back
+	silence := time.AfterFunc(InspectTimeout, cancel)
 	defer silence.Stop()
 	for n, path := range paths {
 		properties := &amqp10.MessageProperties{MessageID: uint64(n), To: &path, Subject: new("GET"), ReplyTo: new("$me")}
 		if err := l.requests.Send(ctx, &amqp10.Message{Properties: properties, Value: amqp10.Null{}}, nil); err != nil {
-			return nil, unlessSilent(ctx, err)
+			return nil, UnlessSilent(ctx, err)
 		}
-		silence.Reset(inspectTimeout)
+		silence.Reset(InspectTimeout)
 	}
 	bodies := make([]any, len(paths))
 	for n, path := range paths {
 		answer, err := l.answers.Receive(ctx, nil)
 		if err != nil {
-			return nil, unlessSilent(ctx, err)
+			return nil, UnlessSilent(ctx, err)
 		}
 		if p := answer.Properties; p == nil || p.Subject == nil || *p.Subject != "200" || p.CorrelationID != uint64(n) {
 			return nil, fmt.Errorf("GET %s: %v", path, answer.Value)
 		}
 		bodies[n] = answer.Value
-		silence.Reset(inspectTimeout)
+		silence.Reset(InspectTimeout)
 	}
 	return bodies, nil
 }
 
-func unlessSilent(ctx context.Context, err error) error {
+func UnlessSilent(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
-		return errNoReply
+		return ErrNoReply
 	}
 	return err
 }
 
-// openManagementLink connects as the control connection did, and for no longer than that lasts.
-func openManagementLink(ctx context.Context, c *connection) (*managementLink, error) {
-	config := c.dialer.config("inspect")
-	raw, err := dialTCP(ctx, c.address, config.Dial)
+// OpenManagementLink connects as the control connection did, and for no longer than that lasts.
+func OpenManagementLink(ctx context.Context, c *Connection) (*ManagementLink, error) {
+	config := c.Dialer.config("inspect")
+	raw, err := dialTCP(ctx, c.Address, config.Dial)
 	if err != nil {
 		return nil, err
 	}
 	stream := raw
-	if client := secured(raw, c.address, config); client != nil {
+	if client := secured(raw, c.Address, config); client != nil {
 		stream = client
 	}
 	options := &amqp10.ConnOptions{
@@ -94,12 +94,12 @@ func openManagementLink(ctx context.Context, c *connection) (*managementLink, er
 		return nil, err
 	}
 	hangUp := func() {
-		defer time.AfterFunc(goodbyeTimeout, func() { _ = raw.Close() }).Stop()
+		defer time.AfterFunc(GoodbyeTimeout, func() { _ = raw.Close() }).Stop()
 		_ = conn.Close() // the socket is closed either way
 	}
-	life, end := context.WithCancel(c.dialer.life)
-	link := &managementLink{close: end}
-	if err := c.dialer.spawn(func() {
+	life, end := context.WithCancel(c.Dialer.Life)
+	link := &ManagementLink{Close: end}
+	if err := c.Dialer.Spawn(func() {
 		defer hangUp()
 		defer end()
 		select {
@@ -113,7 +113,7 @@ func openManagementLink(ctx context.Context, c *connection) (*managementLink, er
 	return link, link.attach(ctx, conn)
 }
 
-func (l *managementLink) attach(ctx context.Context, conn *amqp10.Conn) error {
+func (l *ManagementLink) attach(ctx context.Context, conn *amqp10.Conn) error {
 	const name = "lanebus-inspect"
 	session, err := conn.NewSession(ctx, nil)
 	if err != nil {

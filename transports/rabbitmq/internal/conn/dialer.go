@@ -1,4 +1,6 @@
-package rabbitmq
+// Package conn makes the connections to a broker, runs requests on them, and gives
+// the broker's errors their meaning. It knows nothing of topics or subscriptions.
+package conn
 
 import (
 	"cmp"
@@ -17,8 +19,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-// dialSettings say where and how to connect.
-type dialSettings struct {
+// Settings say where and how to connect.
+type Settings struct {
 	Addresses      []string
 	Vhost          string
 	Auth           amqp.Authentication
@@ -30,50 +32,50 @@ type dialSettings struct {
 	Logger         *slog.Logger
 }
 
-// dialer makes a transport's connections, and owns them and their goroutines.
-type dialer struct {
-	dialSettings
+// Dialer makes a transport's connections, and owns them and their goroutines.
+type Dialer struct {
+	Settings
 	preferred atomic.Int32 // the host to try first
 
-	life context.Context //nolint:containedctx // ends at Close
+	Life context.Context //nolint:containedctx // ends at Close
 	end  context.CancelFunc
 
 	mu      sync.Mutex // orders spawn and close
 	running sync.WaitGroup
 }
 
-// newDialer makes no connection yet.
-func newDialer(s dialSettings) *dialer {
-	d := &dialer{dialSettings: s}
-	d.life, d.end = context.WithCancel(context.Background())
+// NewDialer makes no connection yet.
+func NewDialer(s Settings) *Dialer {
+	d := &Dialer{Settings: s}
+	d.Life, d.end = context.WithCancel(context.Background())
 	return d
 }
 
-// spawn runs f in a goroutine that close waits for, unless it is too late.
-func (d *dialer) spawn(f func()) error {
+// Spawn runs f in a goroutine that close waits for, unless it is too late.
+func (d *Dialer) Spawn(f func()) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.life.Err() != nil {
+	if d.Life.Err() != nil {
 		return errClosed
 	}
 	d.running.Go(f)
 	return nil
 }
 
-// close ends every connection, and waits for their goroutines.
-func (d *dialer) close() {
+// Close ends every connection, and waits for their goroutines.
+func (d *Dialer) Close() {
 	d.mu.Lock()
 	d.end()
 	d.mu.Unlock()
 	d.running.Wait()
 }
 
-// dial tries each host once, beginning with the one that last answered. It goes on
+// Dial tries each host once, beginning with the one that last answered. It goes on
 // after a refusal, since each node has limits and ways to log in of its own.
-func (d *dialer) dial(ctx context.Context, role string) (*connection, error) {
+func (d *Dialer) Dial(ctx context.Context, role string) (*Connection, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(d.life, cancel)()
+	defer context.AfterFunc(d.Life, cancel)()
 
 	var refusals, faults error
 	first := int(d.preferred.Load())
@@ -81,12 +83,12 @@ func (d *dialer) dial(ctx context.Context, role string) (*connection, error) {
 		host := (first + i) % len(d.Addresses)
 		address := d.Addresses[host]
 		c, err := d.dialHost(ctx, address, role)
-		switch sent := reply(err); {
+		switch sent := Reply(err); {
 		case err == nil:
 			d.preferred.Store(int32(host))
 			d.leaveIfRefused(c, host)
 			return c, nil
-		case d.life.Err() != nil:
+		case d.Life.Err() != nil:
 			return nil, errClosed
 		case sent.Code == amqp.AccessRefused:
 			refusals = inOneLine(refusals, fmt.Errorf("%s refused the credentials: check the user and the password (%w)", address, err))
@@ -115,16 +117,16 @@ func inOneLine(a, b error) error {
 	return fmt.Errorf("%w; %w", a, b)
 }
 
-func (d *dialer) passOver(host int) {
+func (d *Dialer) passOver(host int) {
 	d.preferred.CompareAndSwap(int32(host), int32((host+1)%len(d.Addresses)))
 }
 
 // leaveIfRefused makes the next dial begin elsewhere if the node ends c over a
 // limit, as it does when a channel would exceed its channel_max_per_node.
-func (d *dialer) leaveIfRefused(c *connection, host int) {
-	closes := c.client.NotifyClose(make(chan *amqp.Error, 1))
-	_ = d.spawn(func() { // it fails only when no dial will follow
-		if reply(closeReason(closes)).Code == amqp.NotAllowed {
+func (d *Dialer) leaveIfRefused(c *Connection, host int) {
+	closes := c.Client.NotifyClose(make(chan *amqp.Error, 1))
+	_ = d.Spawn(func() { // it fails only when no dial will follow
+		if Reply(CloseReason(closes)).Code == amqp.NotAllowed {
 			d.passOver(host)
 		}
 	})
@@ -139,9 +141,9 @@ func tryChannel(client *amqp.Connection) error {
 	return ch.Close()
 }
 
-// user is the name that c logged in with, or "" if the broker derives it.
-func (c *connection) user() string {
-	chosen, _ := c.client.Config.SASL[0].(promptRefusal)
+// User is the name that c logged in with, or "" if the broker derives it.
+func (c *Connection) User() string {
+	chosen, _ := c.Client.Config.SASL[0].(promptRefusal)
 	switch auth := chosen.Authentication.(type) {
 	case *amqp.PlainAuth:
 		return auth.Username
@@ -153,7 +155,7 @@ func (c *connection) user() string {
 
 const handshakeBroke = "the AMQP handshake broke off (check the port, and amqp:// against amqps://): %w"
 
-func (d *dialer) dialHost(ctx context.Context, address, role string) (*connection, error) {
+func (d *Dialer) dialHost(ctx context.Context, address, role string) (*Connection, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, d.ConnectTimeout, fmt.Errorf("no answer in %v", d.ConnectTimeout))
 	defer cancel()
 	config := d.config(role)
@@ -161,7 +163,7 @@ func (d *dialer) dialHost(ctx context.Context, address, role string) (*connectio
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	if err := d.spawn(sock.flush); err != nil {
+	if err := d.Spawn(sock.flush); err != nil {
 		sock.fail(err)
 		return nil, err
 	}
@@ -172,7 +174,7 @@ func (d *dialer) dialHost(ctx context.Context, address, role string) (*connectio
 	}
 	if !stop() {
 		err = context.Cause(ctx)
-	} else if broken := context.Cause(sock.life); err != nil && broken != nil && reply(err).Code == 0 {
+	} else if broken := context.Cause(sock.Life); err != nil && broken != nil && Reply(err).Code == 0 {
 		// The client blames the credentials for any connection that breaks here.
 		err = fmt.Errorf(handshakeBroke, broken)
 	} else if unread, ok := errors.AsType[*amqp.Error](err); ok && unread.Code == amqp.FrameError {
@@ -188,7 +190,7 @@ func (d *dialer) dialHost(ctx context.Context, address, role string) (*connectio
 	return newConnection(d, client, sock, address, role)
 }
 
-func (d *dialer) config(role string) amqp.Config {
+func (d *Dialer) config(role string) amqp.Config {
 	config := amqp.Config{
 		SASL: []amqp.Authentication{d.Auth}, Vhost: d.Vhost, Heartbeat: d.Heartbeat, Locale: "en_US",
 		TLSClientConfig: d.TLS.Clone(), Properties: amqp.NewConnectionProperties(),
@@ -231,7 +233,7 @@ func (a promptRefusal) Response() string {
 	return a.Authentication.Response()
 }
 
-func openSocket(ctx context.Context, address string, config amqp.Config) (*socket, error) {
+func openSocket(ctx context.Context, address string, config amqp.Config) (*Socket, error) {
 	raw, err := dialTCP(ctx, address, config.Dial)
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		err = op.Err // the caller names the address

@@ -10,6 +10,7 @@ import (
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 )
 
 const subjectAnnouncement = "cannot tell the other members about a hand-over"
@@ -147,6 +148,6 @@ func (co *coordinator) send(ctx context.Context, a membership.Announce) error {
 	}
 	t := co.subscriber.client
 	return t.Publisher.send(ctx, []transports.Message{{Body: a.Body}}, func(*transports.Message) route {
-		return route{exchange: namesOf(co.subscriber.sub).members(), create: !t.Declarer.opts.NoDeclare, optional: true, internal: true}
+		return route{exchange: topology.NamesOf(co.subscriber.sub).Members(), create: !t.Declarer.Opts.NoDeclare, optional: true, internal: true}
 	})
 }

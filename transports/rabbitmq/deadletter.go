@@ -8,20 +8,21 @@ import (
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/letters"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 )
 
 // storeLetter stores a dead letter, and declares its queue again if that is gone.
 func storeLetter(ctx context.Context, t *client, sub transports.Subscription, msg transports.Message) error {
 	msg = letters.Sign(msg, ownerOf(sub))
 	// A missing queue would go unnoticed if anything else were bound to the exchange.
-	err := conn.Wrap(t.Declarer.findDeadLetters(ctx, sub))
+	err := conn.Wrap(t.Declarer.FindDeadLetters(ctx, sub))
 	if err == nil {
 		err = sendLetter(ctx, t, sub, msg)
 	}
-	if t.Declarer.opts.NoDeclare || !errors.Is(err, transports.ErrNotFound) && !errors.Is(err, transports.ErrNoSubscribers) {
+	if t.Declarer.Opts.NoDeclare || !errors.Is(err, transports.ErrNotFound) && !errors.Is(err, transports.ErrNoSubscribers) {
 		return err
 	}
-	if err := t.Declarer.declareDeadLetters(ctx, sub); err != nil {
+	if err := t.Declarer.DeclareDeadLetters(ctx, sub); err != nil {
 		return conn.Wrap(err)
 	}
 	return sendLetter(ctx, t, sub, msg)
@@ -32,6 +33,6 @@ func ownerOf(sub transports.Subscription) string { return cmp.Or(sub.Queue, sub.
 
 func sendLetter(ctx context.Context, t *client, sub transports.Subscription, msg transports.Message) error {
 	return t.Publisher.send(ctx, []transports.Message{msg}, func(m *transports.Message) route {
-		return route{exchange: sub.DeadLetters(), key: routingKeys[t.Publisher.bucket(m.Key)], foreign: true}
+		return route{exchange: sub.DeadLetters(), key: topology.RoutingKeys[t.Publisher.bucket(m.Key)], foreign: true}
 	})
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/params"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
@@ -97,14 +98,14 @@ func newSettings(u transports.URL, opts Options) (settings, error) {
 	faults := []error{params.Read(u, common, map[string]params.Reader{
 		"connection_timeout": params.Number(&connectMillis, 3_600_000),
 		"heartbeat":          params.Number(&heartbeatSeconds, 3600),
-		"prefetch":           params.Number(&s.Prefetch, maxPrefetch),
+		"prefetch":           params.Number(&s.Prefetch, topology.MaxPrefetch),
 	})}
 	faults = append(faults, s.readAuth(u, mechanism), s.readTLS(u, files))
 	s.dial.Heartbeat = cmp.Or(time.Duration(heartbeatSeconds)*time.Second, defaultHeartbeat)
 	s.dial.ConnectTimeout = cmp.Or(time.Duration(connectMillis)*time.Millisecond,
 		max(connectBudget/time.Duration(max(len(s.dial.Addresses), 1)), minConnectTimeout))
-	if opts.Prefetch < 0 || opts.Prefetch > maxPrefetch {
-		faults = append(faults, fmt.Errorf("field Prefetch is %d, want 0 to %d", opts.Prefetch, maxPrefetch))
+	if opts.Prefetch < 0 || opts.Prefetch > topology.MaxPrefetch {
+		faults = append(faults, fmt.Errorf("field Prefetch is %d, want 0 to %d", opts.Prefetch, topology.MaxPrefetch))
 	}
 	if len(s.dial.Addresses) == 0 {
 		faults = append(faults, errors.New("the URL has no host"))

@@ -9,6 +9,7 @@ import (
 	watermillamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
@@ -72,7 +73,7 @@ func FuzzURL(f *testing.F) {
 		switch {
 		case err != nil && strings.Contains(err.Error(), password) && !strings.Contains(rest, password):
 			t.Fatalf("the error shows the password: %v", err)
-		case err == nil && (len(s.dial.Addresses) == 0 || s.dial.Vhost == "" || s.Prefetch < 0 || s.Prefetch > maxPrefetch || s.dial.Heartbeat <= 0 || s.dial.ConnectTimeout <= 0):
+		case err == nil && (len(s.dial.Addresses) == 0 || s.dial.Vhost == "" || s.Prefetch < 0 || s.Prefetch > topology.MaxPrefetch || s.dial.Heartbeat <= 0 || s.dial.ConnectTimeout <= 0):
 			t.Fatalf("accepted as %+v", s)
 		}
 	})

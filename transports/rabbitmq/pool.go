@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 )
 
 // poolSize is well below the 2,047 channels that a broker allows by default.
@@ -154,7 +155,7 @@ func openChannel(p *pool, r route, closed chan<- struct{}) (o *channel, err erro
 		}
 	}()
 	if r.create {
-		err = declareTopicExchange(s, r.exchange)
+		err = topology.DeclareTopicExchange(s, r.exchange)
 	} else if r.exchange != amqp.DefaultExchange {
 		err = s.FindExchange(r.exchange)
 	}

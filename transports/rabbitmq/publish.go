@@ -13,6 +13,7 @@ import (
 	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
@@ -68,16 +69,16 @@ func (p *publisher) publish(ctx context.Context, msgs []transports.Message) erro
 		if m.Config != nil && m.Config.Exchange != "" {
 			return route{exchange: m.Config.Exchange, key: m.Config.RoutingKey, optional: optional}
 		}
-		return route{exchange: m.Topic, key: routingKeys[p.bucket(m.Key)], create: !p.noDeclare, optional: optional}
+		return route{exchange: m.Topic, key: topology.RoutingKeys[p.bucket(m.Key)], create: !p.noDeclare, optional: optional}
 	})
 }
 
 // bucket returns the number of a key's routing key.
 func (p *publisher) bucket(key string) int {
 	if key == "" {
-		return int(p.turn.Add(1) % buckets)
+		return int(p.turn.Add(1) % topology.Buckets)
 	}
-	return keyhash.Partition(transports.Murmur2, key, buckets)
+	return keyhash.Partition(transports.Murmur2, key, topology.Buckets)
 }
 
 // send is publish by other routes.

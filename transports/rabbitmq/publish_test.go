@@ -11,6 +11,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
@@ -50,7 +51,7 @@ func TestWireMessagesMatchTheirGoldenSamples(t *testing.T) {
 		if got := (wire.Format{}).Decode("", &amqp.Delivery{Headers: want.Headers, Body: want.Body, ContentType: want.ContentType}); !reflect.DeepEqual(got.Message, m) {
 			t.Errorf("%s is read as %+v, want %+v", name, got.Message, m)
 		}
-		if got := routingKeys[new(publisher).bucket(m.Key)]; m.Key != "" && got != sample.RoutingKey {
+		if got := topology.RoutingKeys[new(publisher).bucket(m.Key)]; m.Key != "" && got != sample.RoutingKey {
 			t.Errorf("%s has routing key %s, want %s", name, got, sample.RoutingKey)
 		}
 	}

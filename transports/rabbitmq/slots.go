@@ -10,12 +10,13 @@ import (
 
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 )
 
 // slotKeeper makes the coordinator's requests of the broker, and listens in the member's slot.
 type slotKeeper struct {
 	*subscriber
-	names   names
+	names   topology.Names
 	session conn.Session
 	entered []enteredSlot // the member's own first, then one that it is trying
 }
@@ -27,7 +28,7 @@ type enteredSlot struct {
 }
 
 func newSlotKeeper(c *subscriber) *slotKeeper {
-	return &slotKeeper{subscriber: c, names: namesOf(c.sub), session: conn.Session{Conn: c.conn}}
+	return &slotKeeper{subscriber: c, names: topology.NamesOf(c.sub), session: conn.Session{Conn: c.conn}}
 }
 
 func (k *slotKeeper) run(ctx context.Context) {
@@ -68,7 +69,7 @@ func (k *slotKeeper) do(ctx context.Context, action membership.Action) {
 	defer k.conn.Guard(ctx, conn.LeaveTimeout)()
 	switch a := action.(type) {
 	case membership.InspectSlot:
-		k.inspect(k.names.slot(a.Slot))
+		k.inspect(k.names.Slot(a.Slot))
 	case membership.InspectQueue:
 		k.inspect(k.readers[a.Queue].queue)
 	case membership.EnterSlot:
@@ -93,7 +94,7 @@ func (k *slotKeeper) enter(slot int) error {
 	if err != nil {
 		return err
 	}
-	heard, err := ch.Consume(k.names.slot(slot), consumerTag, true, false, false, false, nil)
+	heard, err := ch.Consume(k.names.Slot(slot), consumerTag, true, false, false, false, nil)
 	if err != nil {
 		return err // the broker has closed the channel
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
@@ -17,7 +18,7 @@ const prefetchPerListener = 8
 // client is what a transport lends to those who read: members, tails and walks of the dead letters.
 type client struct {
 	Dialer    *conn.Dialer
-	Declarer  *declarer
+	Declarer  *topology.Declarer
 	Publisher *publisher
 	Format    wire.Format
 }
@@ -43,7 +44,7 @@ type subscriber struct {
 
 // runMember is one member of the subscription, on a connection of its own, until ctx ends or a fault.
 func runMember(ctx context.Context, t *client, sub transports.Subscription, member transports.Member) error {
-	l, err := t.Declarer.layoutOf(ctx, sub)
+	l, err := t.Declarer.LayoutOf(ctx, sub)
 	var connection *conn.Connection
 	role := "consume " + sub.Name + "." + sub.Topic
 	if err == nil {
@@ -53,13 +54,13 @@ func runMember(ctx context.Context, t *client, sub transports.Subscription, memb
 		return conn.Wrap(conn.UnlessStopped(ctx, err))
 	}
 	defer connection.Close()
-	defer t.Declarer.watch(ctx, sub, l, member)()
+	defer t.Declarer.Watch(ctx, sub, l, member)()
 
 	c := &subscriber{client: t, sub: sub, member: member, conn: connection}
-	c.prefetch = cmp.Or(l.prefetch, t.Declarer.opts.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, maxPrefetch), maxPrefetch))
+	c.prefetch = cmp.Or(l.Prefetch, t.Declarer.Opts.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, topology.MaxPrefetch), topology.MaxPrefetch))
 	c.level, c.log = keepsOutrankedConsumers(connection.Client.Properties), t.Dialer.Logger.With("topic", sub.Topic, "subscription", sub.Name)
-	c.budget = &bufferBudget{limit: bufferBytes, queues: len(l.queues(sub)), prefetch: c.prefetch, log: c.log}
-	for partition, queue := range l.queues(sub) {
+	c.budget = &bufferBudget{limit: bufferBytes, queues: len(l.Queues(sub)), prefetch: c.prefetch, log: c.log}
+	for partition, queue := range l.Queues(sub) {
 		c.readers = append(c.readers, newReader(c, partition, queue))
 	}
 	all, err := c.distribute(ctx, role)
@@ -69,7 +70,7 @@ func runMember(ctx context.Context, t *client, sub transports.Subscription, memb
 	}
 	c.budget.pause = all.pause
 	c.starting.Store(int32(len(c.readers)))
-	return conn.Wrap(c.run(ctx, l.ordered()))
+	return conn.Wrap(c.run(ctx, l.Ordered()))
 }
 
 // run returns the first fault. The other queues are handed over cleanly first,

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
@@ -23,7 +24,7 @@ const (
 // runTail visits what is published to the topic from now on, through a temporary queue.
 func runTail(ctx context.Context, t *client, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
 	if from.Start == transports.Earliest || !from.Time.IsZero() || from.Offsets != nil {
-		return conn.Wrap(errNoHistory)
+		return conn.Wrap(topology.ErrNoHistory)
 	}
 	if err := transports.CheckTopicName(topic); err != nil {
 		return conn.Wrap(err)
@@ -102,7 +103,7 @@ func (t *tail) findKeeper() error {
 		_, err := t.FindQueue(t.topic)
 		return err
 	}
-	name := subscribedMarker(t.topic)
+	name := topology.SubscribedMarker(t.topic)
 	return t.FindExchange(name[:min(len(name), wire.MaxShortString)])
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
@@ -65,7 +66,7 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 		return nil, conn.Wrap(err)
 	}
 	c := client{Dialer: conn.NewDialer(s.dial), Format: wire.Format{Marshaler: s.Marshaler}}
-	c.Declarer = newDeclarer(c.Dialer, declareOptions{NoDeclare: s.NoDeclare, Prefetch: s.Prefetch})
+	c.Declarer = topology.NewDeclarer(c.Dialer, topology.Options{NoDeclare: s.NoDeclare, Prefetch: s.Prefetch})
 	if c.Publisher, err = newPublisher(ctx, c.Dialer, c.Format, s.NoDeclare); err != nil {
 		c.Dialer.Close()
 		return nil, conn.Wrap(err)
@@ -76,14 +77,14 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 // Declare implements [transports.Transport]. With [Options.NoDeclare] it only
 // checks that the subscription exists as described.
 func (t *Transport) Declare(ctx context.Context, sub transports.Subscription) error {
-	_, err := t.client.Declarer.declare(ctx, sub)
+	_, err := t.client.Declarer.Declare(ctx, sub)
 	return conn.Wrap(err)
 }
 
 // DeclareTopic implements [transports.TopicDeclarer]. A topic that names an
 // Exchange is only checked, since that exchange is someone else's.
 func (t *Transport) DeclareTopic(ctx context.Context, name string, config transports.TopicConfig) error {
-	return conn.Wrap(t.client.Declarer.declareTopic(ctx, name, config))
+	return conn.Wrap(t.client.Declarer.DeclareTopic(ctx, name, config))
 }
 
 // Publish implements [transports.Transport]. It does not wait for a broker that
@@ -120,13 +121,13 @@ func (t *Transport) Tail(ctx context.Context, topic string, from transports.Targ
 // Lag implements [transports.LagReader]. The broker counts only the messages
 // that it has not yet sent to a member, and cannot tell their age.
 func (t *Transport) Lag(ctx context.Context, sub transports.Subscription) (transports.Lag, error) {
-	return t.client.Declarer.lag(ctx, sub)
+	return t.client.Declarer.Lag(ctx, sub)
 }
 
 // Rewind implements [transports.Rewinder] by saying why it cannot be done, with
 // an error that wraps [errors.ErrUnsupported].
 func (t *Transport) Rewind(context.Context, transports.Subscription, transports.Target, bool) ([]transports.Move, error) {
-	return nil, conn.Wrap(errNoHistory)
+	return nil, conn.Wrap(topology.ErrNoHistory)
 }
 
 // Ping implements [transports.Pinger]. It fails while the broker is out of

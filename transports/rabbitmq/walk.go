@@ -16,6 +16,7 @@ import (
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/letters"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 )
 
 const (
@@ -39,7 +40,7 @@ type walk struct {
 	sub    transports.Subscription
 	queues []string // where a redrive goes
 
-	consumers []<-chan amqp.Delivery // each holds maxPrefetch letters, and the last the rest
+	consumers []<-chan amqp.Delivery // each holds MaxPrefetch letters, and the last the rest
 	received  int
 	remaining int             // present at the start, and not yet received
 	sorted    []amqp.Delivery // received, and not yet visited
@@ -75,7 +76,7 @@ func walkLetters(ctx context.Context, t *client, sub transports.Subscription, vi
 
 func (w *walk) begin(ctx context.Context) (err error) {
 	defer w.Conn.Guard(ctx, 0)()
-	if w.queues, err = w.client.Declarer.findQueues(&w.Session, w.sub); err != nil {
+	if w.queues, err = w.client.Declarer.FindQueues(&w.Session, w.sub); err != nil {
 		return conn.Classify(err)
 	}
 	for began, tries := time.Now(), 1; ; tries++ {
@@ -132,16 +133,16 @@ func (w *walk) trulyEmpty(q amqp.Queue) bool {
 // their letters back in the order in which they began.
 func (w *walk) consume(n int) error {
 	consumers := 1
-	if n > maxPrefetch {
+	if n > topology.MaxPrefetch {
 		// The spare one gets the letters that arrive meanwhile, which so go back last.
-		consumers = (n+maxPrefetch-1)/maxPrefetch + 1
+		consumers = (n+topology.MaxPrefetch-1)/topology.MaxPrefetch + 1
 		if err := w.lock(); err != nil {
 			return err
 		}
 	}
 	ch, err := w.Channel()
 	if err == nil {
-		err = ch.Qos(maxPrefetch, 0, false)
+		err = ch.Qos(topology.MaxPrefetch, 0, false)
 	}
 	// Walks that collide must not rank equal, or the broker would deal the letters out among them.
 	priority := rand.Int32N(1 << 30) //nolint:gosec // no secret
@@ -165,7 +166,7 @@ func (w *walk) lock() error {
 		return err
 	}
 	args := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeClassic}
-	switch _, err = ch.QueueDeclare(string(namesOf(w.sub))+"listing", false, false, true, false, args); conn.Reply(err).Code {
+	switch _, err = ch.QueueDeclare(string(topology.NamesOf(w.sub))+"listing", false, false, true, false, args); conn.Reply(err).Code {
 	case amqp.ResourceLocked:
 		return errOtherReader
 	case amqp.AccessRefused:
@@ -178,7 +179,7 @@ func (w *walk) receive(ctx context.Context) (batch []amqp.Delivery, err error) {
 	defer w.Conn.Guard(ctx, conn.LeaveTimeout)()
 	for size := 0; w.remaining > 0 && len(batch) < walkBatch && size < walkBatchBytes; {
 		select {
-		case d, ok := <-w.consumers[w.received/maxPrefetch]:
+		case d, ok := <-w.consumers[w.received/topology.MaxPrefetch]:
 			if !ok {
 				return nil, errCancelled
 			}

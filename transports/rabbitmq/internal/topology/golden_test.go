@@ -1,4 +1,4 @@
-package rabbitmq
+package topology
 
 import (
 	"encoding/json"
@@ -27,18 +27,18 @@ func TestTopologyMatchesItsGoldenSample(t *testing.T) {
 		}
 	}
 	sub := transports.Subscription{Topic: "orders", Name: "billing"}
-	for _, l := range []layout{{partitions: 3, prefetch: defaultPrefetch}, {}} {
-		describe("settings", set{Exchanges: []exchange{settingsMarker(namesOf(sub), l)}})
+	for _, l := range []Layout{{partitions: 3, Prefetch: defaultPrefetch}, {}} {
+		describe("settings", set{Exchanges: []exchange{settingsMarker(NamesOf(sub), l)}})
 		describe("backlog", backlogTopology(sub, l))
 	}
 	describe("dead letters", deadLetterTopology(sub))
-	describe("seats", slotTopology(namesOf(sub), 3))
+	describe("seats", slotTopology(NamesOf(sub), 3))
 	for slot := range 9 {
 		fmt.Fprintln(&got, "priorities of seat", slot, membership.Priorities(slot, 8))
 	}
 	sent, _ := json.Marshal(membership.Announcement{Version: membership.Version, Member: "M", Priorities: []int{2, 1, membership.NotConsuming}})
 	fmt.Fprintf(&got, "claim %s\n", sent)
-	golden, err := os.ReadFile("testdata/topology-v1.txt")
+	golden, err := os.ReadFile("../../testdata/topology-v1.txt")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,4 +1,4 @@
-package rabbitmq
+package topology
 
 import (
 	"slices"
@@ -99,7 +99,7 @@ func (v *inventory) survey(s *conn.Session, sub transports.Subscription, complet
 	}
 	if len(lost) > 0 {
 		v.log.Error("rabbitmq: part of the subscription was deleted, and messages may have been lost", "deleted", describe(append(lost, harmless...)))
-		v.findings.addGap(partitionOf(lost, v.layout.queues(sub)))
+		v.findings.addGap(partitionOf(lost, v.layout.Queues(sub)))
 	} else if len(harmless) > 0 {
 		v.log.Warn("rabbitmq: part of the subscription was deleted", "deleted", describe(harmless))
 	}

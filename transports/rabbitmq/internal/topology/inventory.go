@@ -1,4 +1,4 @@
-package rabbitmq
+package topology
 
 import (
 	"fmt"
@@ -29,7 +29,7 @@ type inventory struct {
 	findings  findings
 
 	mu          sync.Mutex // held for a whole declaration or check
-	layout      layout
+	layout      Layout
 	parts       []part
 	seen        map[part]status
 	blind       bool // the last survey could not see bindings
@@ -66,7 +66,7 @@ func (f *findings) take() (gaps []int, fault error) {
 	return gaps, f.fault
 }
 
-func (d *declarer) inventoryOf(sub transports.Subscription) *inventory {
+func (d *Declarer) inventoryOf(sub transports.Subscription) *inventory {
 	stored, _ := d.inventories.LoadOrStore(sealOf(sub), &inventory{
 		inspector: d.inspector, log: d.log.With("topic", sub.Topic, "subscription", sub.Name),
 	})
@@ -74,7 +74,7 @@ func (d *declarer) inventoryOf(sub transports.Subscription) *inventory {
 	return v
 }
 
-func (v *inventory) expect(sub transports.Subscription, l layout) {
+func (v *inventory) expect(sub transports.Subscription, l Layout) {
 	v.layout, v.parts, v.seen, v.blind = l, partsOf(sub, l), map[part]status{}, false
 }
 
@@ -101,8 +101,8 @@ func (v *inventory) settle(s *conn.Session, sub transports.Subscription) error {
 				v.seen[p] = present
 			}
 		}
-		if s.FindExchange(namesOf(sub).source()) != nil { // the user may have no right to it
-			v.seen[part{exchange: namesOf(sub).source(), role: optional}] = absent
+		if s.FindExchange(NamesOf(sub).source()) != nil { // the user may have no right to it
+			v.seen[part{exchange: NamesOf(sub).source(), role: optional}] = absent
 		}
 	} else if len(v.missing()) > 0 || v.lacksWitnesses() {
 		blind := v.blind
@@ -115,7 +115,7 @@ func (v *inventory) settle(s *conn.Session, sub transports.Subscription) error {
 		return nil
 	}
 	var lacking []part
-	needed := set{Exchanges: []exchange{marker(namesOf(sub).witness())}}
+	needed := set{Exchanges: []exchange{marker(NamesOf(sub).witness())}}
 	for _, p := range v.parts {
 		if p.role == witness && v.seen[p] != present {
 			lacking, needed.Bindings = append(lacking, p), append(needed.Bindings, p.binding)

@@ -1,4 +1,4 @@
-package rabbitmq
+package topology
 
 import (
 	"context"
@@ -7,10 +7,10 @@ import (
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
-// lag counts the messages that the broker has not yet sent to a member.
-func (d *declarer) lag(ctx context.Context, sub transports.Subscription) (transports.Lag, error) {
+// Lag counts the messages that the broker has not yet sent to a member.
+func (d *Declarer) Lag(ctx context.Context, sub transports.Subscription) (transports.Lag, error) {
 	lag, err := conn.Ask(ctx, d.control, func(s *conn.Session) (lag transports.Lag, err error) {
-		queues, err := d.findQueues(s, sub)
+		queues, err := d.FindQueues(s, sub)
 		if err != nil {
 			return lag, err
 		}
@@ -23,8 +23,8 @@ func (d *declarer) lag(ctx context.Context, sub transports.Subscription) (transp
 			lag.Members = max(lag.Members, q.Consumers)
 			lag.Partitions = append(lag.Partitions, transports.PartitionLag{Partition: partition, Waiting: int64(q.Messages)})
 		}
-		if sub.Queue == "" && queues[0] != namesOf(sub).shared() {
-			lag.Members = max(lag.Members, countInSlots(s, namesOf(sub), len(queues)))
+		if sub.Queue == "" && queues[0] != NamesOf(sub).shared() {
+			lag.Members = max(lag.Members, countInSlots(s, NamesOf(sub), len(queues)))
 		}
 		return lag, nil
 	})
@@ -33,16 +33,16 @@ func (d *declarer) lag(ctx context.Context, sub transports.Subscription) (transp
 
 // countInSlots counts members by their slots, because a queue does not count the
 // consumers that wait behind its active one.
-func countInSlots(s *conn.Session, n names, queues int) (members int) {
+func countInSlots(s *conn.Session, n Names, queues int) (members int) {
 	for slot := range queues + 1 {
-		q, _ := s.FindQueue(n.slot(slot)) // nobody is in one that is missing
+		q, _ := s.FindQueue(n.Slot(slot)) // nobody is in one that is missing
 		members += q.Consumers
 	}
 	return members
 }
 
-// findQueues names a subscription's queues, and creates nothing.
-func (d *declarer) findQueues(s *conn.Session, sub transports.Subscription) ([]string, error) {
+// FindQueues names a subscription's queues, and creates nothing.
+func (d *Declarer) FindQueues(s *conn.Session, sub transports.Subscription) ([]string, error) {
 	if err := sub.CheckNames(); err != nil {
 		return nil, err
 	}
@@ -50,13 +50,13 @@ func (d *declarer) findQueues(s *conn.Session, sub transports.Subscription) ([]s
 		return []string{sub.Queue}, nil
 	}
 	guess := transports.DefaultPartitions
-	if last, ok := d.counts.Load(namesOf(sub)); ok {
+	if last, ok := d.counts.Load(NamesOf(sub)); ok {
 		guess, _ = last.(int)
 	}
-	partitions, err := findPartitions(s, namesOf(sub), guess)
+	partitions, err := findPartitions(s, NamesOf(sub), guess)
 	if err != nil {
 		return nil, err
 	}
-	d.counts.Store(namesOf(sub), partitions)
-	return layout{partitions: partitions}.queues(sub), nil
+	d.counts.Store(NamesOf(sub), partitions)
+	return Layout{partitions: partitions}.Queues(sub), nil
 }

@@ -1,4 +1,4 @@
-package rabbitmq
+package topology
 
 import (
 	"cmp"
@@ -16,35 +16,35 @@ import (
 
 const (
 	defaultPrefetch = 256
-	maxPrefetch     = math.MaxUint16 // AMQP counts it in 16 bits
+	MaxPrefetch     = math.MaxUint16 // AMQP counts it in 16 bits
 
 	alternateExchange = "alternate-exchange"
 )
 
-// layout is what all members of a subscription must agree on. With different
+// Layout is what all members of a subscription must agree on. With different
 // numbers of queues they would split keys differently. With different prefetch
 // they would reorder them, since a queue redelivers in the order of return.
 // The zero value is an unordered subscription, which pins neither.
-type layout struct{ partitions, prefetch int }
+type Layout struct{ partitions, Prefetch int }
 
-func (l layout) ordered() bool { return l.partitions > 0 }
+func (l Layout) Ordered() bool { return l.partitions > 0 }
 
-func (l layout) queues(sub transports.Subscription) []string {
-	if !l.ordered() {
-		return []string{cmp.Or(sub.Queue, namesOf(sub).shared())}
+func (l Layout) Queues(sub transports.Subscription) []string {
+	if !l.Ordered() {
+		return []string{cmp.Or(sub.Queue, NamesOf(sub).shared())}
 	}
 	queues := make([]string, l.partitions)
 	for i := range queues {
-		queues[i] = namesOf(sub).partition(i)
+		queues[i] = NamesOf(sub).partition(i)
 	}
 	return queues
 }
 
 // settingsMarker holds the layout in the one argument of an exchange that the
 // broker compares, so the first to declare it decides, and the rest are told.
-func settingsMarker(n names, l layout) exchange {
+func settingsMarker(n Names, l Layout) exchange {
 	e := marker(n.settings())
-	e.Args = amqp.Table{alternateExchange: fmt.Sprintf("lanebus:v1:%d:%d", l.partitions, l.prefetch)}
+	e.Args = amqp.Table{alternateExchange: fmt.Sprintf("lanebus:v1:%d:%d", l.partitions, l.Prefetch)}
 	return e
 }
 
@@ -53,22 +53,22 @@ var settingsReply = regexp.MustCompile(`but current is (?:the value )?'lanebus:v
 
 var errReplyCut = errors.New("the broker's reply does not name the settings")
 
-func parseSettingsReply(reason string) (layout, error) {
+func parseSettingsReply(reason string) (Layout, error) {
 	found := settingsReply.FindStringSubmatch(reason)
 	if found == nil {
-		return layout{}, errReplyCut
+		return Layout{}, errReplyCut
 	}
-	var l layout
+	var l Layout
 	l.partitions, _ = strconv.Atoi(found[2]) // digits, or empty
-	l.prefetch, _ = strconv.Atoi(found[3])
-	if found[1] != "1" || found[2] == "" || l.partitions > buckets || l.prefetch > maxPrefetch || l.ordered() != (l.prefetch > 0) {
-		return layout{}, fmt.Errorf("%w: the subscription's settings, of version %s, are from a later Lanebus", transports.ErrMismatch, found[1])
+	l.Prefetch, _ = strconv.Atoi(found[3])
+	if found[1] != "1" || found[2] == "" || l.partitions > Buckets || l.Prefetch > MaxPrefetch || l.Ordered() != (l.Prefetch > 0) {
+		return Layout{}, fmt.Errorf("%w: the subscription's settings, of version %s, are from a later Lanebus", transports.ErrMismatch, found[1])
 	}
 	return l, nil
 }
 
 // pinLayout returns the subscription's layout, which is want if it had none.
-func pinLayout(s *conn.Session, n names, want layout) (layout, error) {
+func pinLayout(s *conn.Session, n Names, want Layout) (Layout, error) {
 	err := declareExchange(s, settingsMarker(n, want))
 	if conn.Reply(err).Code != amqp.PreconditionFailed {
 		return want, err
@@ -82,16 +82,16 @@ func pinLayout(s *conn.Session, n names, want layout) (layout, error) {
 
 // findLayout reads the layout without creating anything. The prefetch can only
 // be confirmed, not found.
-func findLayout(s *conn.Session, n names, guess layout) (layout, error) {
+func findLayout(s *conn.Session, n Names, guess Layout) (Layout, error) {
 	if err := s.FindExchange(n.settings()); err != nil {
-		return layout{}, err
+		return Layout{}, err
 	}
 	return findMarkedLayout(s, n, guess)
 }
 
 // surviving returns the layout of queues whose settings were deleted, and want if
 // there are no such queues. Another layout would bind each key to a second queue.
-func surviving(s *conn.Session, n names, want layout) (l layout, fresh bool, err error) {
+func surviving(s *conn.Session, n Names, want Layout) (l Layout, fresh bool, err error) {
 	if settled, err := found(s.FindExchange(n.settings())); settled || err != nil {
 		return want, false, err
 	}
@@ -107,20 +107,20 @@ func surviving(s *conn.Session, n names, want layout) (l layout, fresh bool, err
 	return want, true, nil
 }
 
-func findMarkedLayout(s *conn.Session, n names, guess layout) (l layout, err error) {
-	if l.partitions, err = findMarkedPartitions(s, n, guess.partitions); err != nil || !l.ordered() {
+func findMarkedLayout(s *conn.Session, n Names, guess Layout) (l Layout, err error) {
+	if l.partitions, err = findMarkedPartitions(s, n, guess.partitions); err != nil || !l.Ordered() {
 		return l, err
 	}
-	for _, l.prefetch = range [...]int{cmp.Or(guess.prefetch, defaultPrefetch), defaultPrefetch} {
-		if err = s.FindExchange(n.prefetchMarker(l.prefetch)); conn.Reply(err).Code != amqp.NotFound {
+	for _, l.Prefetch = range [...]int{cmp.Or(guess.Prefetch, defaultPrefetch), defaultPrefetch} {
+		if err = s.FindExchange(n.prefetchMarker(l.Prefetch)); conn.Reply(err).Code != amqp.NotFound {
 			return l, err
 		}
 	}
 	return l, fmt.Errorf("%w: the subscription was declared with another prefetch: give that one in the URL (there is no exchange %q)",
-		transports.ErrMismatch, n.prefetchMarker(cmp.Or(guess.prefetch, defaultPrefetch)))
+		transports.ErrMismatch, n.prefetchMarker(cmp.Or(guess.Prefetch, defaultPrefetch)))
 }
 
-func findPartitions(s *conn.Session, n names, guess int) (int, error) {
+func findPartitions(s *conn.Session, n Names, guess int) (int, error) {
 	if err := s.FindExchange(n.settings()); err != nil {
 		return 0, err
 	}
@@ -130,12 +130,12 @@ func findPartitions(s *conn.Session, n names, guess int) (int, error) {
 var errNoMarker = fmt.Errorf("%w: the subscription is half declared, or is from a later Lanebus", transports.ErrNotFound)
 
 // findMarkedPartitions tries the likely counts first, as the broker logs each miss.
-func findMarkedPartitions(s *conn.Session, n names, guess int) (int, error) {
-	candidates := []int{guess, transports.DefaultPartitions, 0, 4, 16, 1, 2, 32, buckets}
-	for count := range buckets {
+func findMarkedPartitions(s *conn.Session, n Names, guess int) (int, error) {
+	candidates := []int{guess, transports.DefaultPartitions, 0, 4, 16, 1, 2, 32, Buckets}
+	for count := range Buckets {
 		candidates = append(candidates, count)
 	}
-	var tried [buckets + 1]bool
+	var tried [Buckets + 1]bool
 	for _, count := range candidates {
 		if tried[count] {
 			continue

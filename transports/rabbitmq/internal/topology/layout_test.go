@@ -1,4 +1,4 @@
-package rabbitmq
+package topology
 
 import (
 	"errors"
@@ -11,12 +11,12 @@ const replyStem = "PRECONDITION_FAILED - inequivalent arg 'alternate-exchange' f
 
 func TestSettingsAreReadFromTheBrokersReply(t *testing.T) {
 	for current, want := range map[string]struct {
-		layout layout
+		layout Layout
 		err    error
 	}{
-		"'lanebus:v1:3:64'":       {layout: layout{3, 64}},
+		"'lanebus:v1:3:64'":       {layout: Layout{3, 64}},
 		"'lanebus:v1:0:0'":        {},
-		"'lanebus:v1:3:64:later'": {layout: layout{3, 64}},
+		"'lanebus:v1:3:64:later'": {layout: Layout{3, 64}},
 		"'lanebus:v1:3:6...":      {err: errReplyCut},
 		"'lanebus:v2:other'":      {err: transports.ErrMismatch},
 		"'lanebus:v1:99:64'":      {err: transports.ErrMismatch},
@@ -31,7 +31,7 @@ func FuzzSettingsReply(f *testing.F) {
 	f.Add(replyStem + "'lanebus:v1:3:64'")
 	f.Add(replyStem + "'lanebus:v1:3:0'")
 	f.Fuzz(func(t *testing.T, reason string) {
-		if l, err := parseSettingsReply(reason); err == nil && (l.partitions > buckets || l.prefetch > maxPrefetch || l.ordered() && l.prefetch < 1) {
+		if l, err := parseSettingsReply(reason); err == nil && (l.partitions > Buckets || l.Prefetch > MaxPrefetch || l.Ordered() && l.Prefetch < 1) {
 			t.Fatalf("accepted %+v", l)
 		}
 	})

@@ -1,4 +1,6 @@
-package rabbitmq
+// Package topology names, declares and watches the exchanges, queues and bindings of
+// topics and subscriptions. Every name and argument here is a stored format.
+package topology
 
 import (
 	"strconv"
@@ -12,9 +14,9 @@ import (
 )
 
 const (
-	// buckets is the number of routing keys, so publishers need not know how many
+	// Buckets is the number of routing keys, so publishers need not know how many
 	// queues a subscription has.
-	buckets = 64
+	Buckets = 64
 
 	// The default limit drops a message after 20 closed channels, and having no
 	// limit changes the order in which messages are requeued.
@@ -24,39 +26,39 @@ const (
 	consumerTimeout = 24 * 24 * time.Hour
 )
 
-var routingKeys = func() (keys [buckets]string) {
+var RoutingKeys = func() (keys [Buckets]string) {
 	for i := range keys {
 		keys[i] = strconv.Itoa(i)
 	}
 	return keys
 }()
 
-// names is the stem of what belongs to one subscription. No topic's name has a
+// Names is the stem of what belongs to one subscription. No topic's name has a
 // colon and no subscription's has a dot, so nothing derived from it collides.
-type names string
+type Names string
 
-func namesOf(sub transports.Subscription) names { return names(sub.Name + "." + sub.Topic + ":") }
+func NamesOf(sub transports.Subscription) Names { return Names(sub.Name + "." + sub.Topic + ":") }
 
-func (n names) router() string         { return string(n) + "keys" }
-func (n names) fallback() string       { return string(n) + "other-keys" }
-func (n names) members() string        { return string(n) + "members" }
-func (n names) settings() string       { return string(n) + "settings" }
-func (n names) source() string         { return string(n) + "source" }
-func (n names) witness() string        { return string(n) + "witness" }
-func (n names) shared() string         { return string(n) + "all" }
-func (n names) partition(i int) string { return string(n) + strconv.Itoa(i) }
-func (n names) slot(i int) string      { return string(n) + "seat." + strconv.Itoa(i) }
+func (n Names) router() string         { return string(n) + "keys" }
+func (n Names) fallback() string       { return string(n) + "other-keys" }
+func (n Names) Members() string        { return string(n) + "members" }
+func (n Names) settings() string       { return string(n) + "settings" }
+func (n Names) source() string         { return string(n) + "source" }
+func (n Names) witness() string        { return string(n) + "witness" }
+func (n Names) shared() string         { return string(n) + "all" }
+func (n Names) partition(i int) string { return string(n) + strconv.Itoa(i) }
+func (n Names) Slot(i int) string      { return string(n) + "seat." + strconv.Itoa(i) }
 
 // These markers repeat the settings in their names, for users who may only look.
-func (n names) partitionsMarker(count int) string {
+func (n Names) partitionsMarker(count int) string {
 	return string(n) + "v1.partitions." + strconv.Itoa(count)
 }
-func (n names) prefetchMarker(count int) string {
+func (n Names) prefetchMarker(count int) string {
 	return string(n) + "v1.prefetch." + strconv.Itoa(count)
 }
 
-// subscribedMarker names an exchange that exists while the topic has a subscription.
-func subscribedMarker(topic string) string { return topic + ":subscribed" }
+// SubscribedMarker names an exchange that exists while the topic has a subscription.
+func SubscribedMarker(topic string) string { return topic + ":subscribed" }
 
 type exchange struct {
 	Name, Kind           string
@@ -107,26 +109,26 @@ func deadLetterTopology(sub transports.Subscription) set {
 
 // backlogTopology is what keeps a subscription's messages. The topic is bound
 // last, so that no message meets a router with bindings missing.
-func backlogTopology(sub transports.Subscription, l layout) set {
-	n, queues := namesOf(sub), l.queues(sub)
+func backlogTopology(sub transports.Subscription, l Layout) set {
+	n, queues := NamesOf(sub), l.Queues(sub)
 	t := set{Exchanges: []exchange{marker(n.partitionsMarker(l.partitions))}}
 	for _, name := range queues {
 		q := quorumQueue(name)
-		if l.ordered() {
+		if l.Ordered() {
 			q.Args[amqp.SingleActiveConsumerArg] = true
 		}
 		t.Queues = append(t.Queues, q)
 	}
-	if l.ordered() {
+	if l.Ordered() {
 		router := exchange{Name: n.router(), Kind: amqp.ExchangeDirect, Internal: true, Args: amqp.Table{alternateExchange: n.fallback()}}
-		t.Exchanges = append(t.Exchanges, marker(n.prefetchMarker(l.prefetch)), marker(n.fallback()), router)
+		t.Exchanges = append(t.Exchanges, marker(n.prefetchMarker(l.Prefetch)), marker(n.fallback()), router)
 		t.Bindings = append(t.Bindings, binding{From: n.fallback(), To: queues[0]})
-		for bucket, key := range routingKeys {
+		for bucket, key := range RoutingKeys {
 			t.Bindings = append(t.Bindings, binding{From: router.Name, Key: key, To: queues[bucket%len(queues)]})
 		}
 	}
 	if sub.Config.Exchange == "" {
-		subscribed := marker(subscribedMarker(sub.Topic))
+		subscribed := marker(SubscribedMarker(sub.Topic))
 		subscribed.AutoDelete = true
 		t.Exchanges = append(t.Exchanges, topicExchange(sub.Topic), subscribed)
 		t.Bindings = append(t.Bindings, binding{From: subscribed.Name, To: queues[0]})
@@ -138,12 +140,12 @@ func backlogTopology(sub transports.Subscription, l layout) set {
 // slotTopology has a member slot for each queue, and one for those who stand by. They are
 // quorum queues because any request about a classic one hangs for over a minute
 // while its node is down.
-func slotTopology(n names, partitions int) set {
-	t := set{Exchanges: []exchange{topicExchange(n.members())}}
+func slotTopology(n Names, partitions int) set {
+	t := set{Exchanges: []exchange{topicExchange(n.Members())}}
 	for slot := range partitions + 1 {
 		args := amqp.Table{amqp.QueueTypeArg: amqp.QueueTypeQuorum, amqp.QueueMessageTTLArg: membership.AnnouncementLifetime.Milliseconds()}
-		t.Queues = append(t.Queues, queue{Name: n.slot(slot), Args: args})
-		t.Bindings = append(t.Bindings, binding{From: n.members(), To: n.slot(slot)})
+		t.Queues = append(t.Queues, queue{Name: n.Slot(slot), Args: args})
+		t.Bindings = append(t.Bindings, binding{From: n.Members(), To: n.Slot(slot)})
 	}
 	return t
 }
@@ -188,7 +190,7 @@ func declareSet(s *conn.Session, t set) error {
 	return nil
 }
 
-// declareTopicExchange declares a topic as Watermill does.
-func declareTopicExchange(s *conn.Session, name string) error {
+// DeclareTopicExchange declares a topic as Watermill does.
+func DeclareTopicExchange(s *conn.Session, name string) error {
 	return declareExchange(s, topicExchange(name))
 }

@@ -1,4 +1,4 @@
-package rabbitmq
+package topology
 
 import (
 	"cmp"
@@ -12,10 +12,10 @@ import (
 )
 
 // feedOf is the binding by which messages enter the subscription.
-func feedOf(sub transports.Subscription, l layout) binding {
-	feed := binding{From: cmp.Or(sub.Config.Exchange, sub.Topic), Key: sub.Config.RoutingKey, To: l.queues(sub)[0]}
-	if l.ordered() {
-		feed.To, feed.ToExchange = namesOf(sub).router(), true
+func feedOf(sub transports.Subscription, l Layout) binding {
+	feed := binding{From: cmp.Or(sub.Config.Exchange, sub.Topic), Key: sub.Config.RoutingKey, To: l.Queues(sub)[0]}
+	if l.Ordered() {
+		feed.To, feed.ToExchange = NamesOf(sub).router(), true
 	}
 	return feed
 }
@@ -28,20 +28,20 @@ func sourceDigest(sub transports.Subscription) string {
 // sourceMarker records the exchange and the routing key as [settingsMarker] does
 // the layout. Bindings cannot be listed, so nothing else tells a changed one from a deleted one.
 func sourceMarker(sub transports.Subscription) exchange {
-	e := marker(namesOf(sub).source())
+	e := marker(NamesOf(sub).source())
 	e.Args = amqp.Table{alternateExchange: "lanebus:v1:source:" + sourceDigest(sub)}
 	return e
 }
 
-func sourceMismatch(sub transports.Subscription, l layout, doubt string) error {
+func sourceMismatch(sub transports.Subscription, l Layout, doubt string) error {
 	feed := feedOf(sub, l)
 	return fmt.Errorf("%w: the subscription was created with another Exchange or RoutingKey%s; to change it, "+
 		"stop its members, create %v, remove the old binding, and delete exchange %q if it exists",
-		transports.ErrMismatch, doubt, part{binding: feed}, namesOf(sub).source())
+		transports.ErrMismatch, doubt, part{binding: feed}, NamesOf(sub).source())
 }
 
 // pinSource records the subscription's source, or fails if it has another.
-func pinSource(s *conn.Session, sub transports.Subscription, l layout) error {
+func pinSource(s *conn.Session, sub transports.Subscription, l Layout) error {
 	err := declareExchange(s, sourceMarker(sub))
 	switch conn.Reply(err).Code {
 	case amqp.PreconditionFailed:
@@ -60,11 +60,11 @@ type history struct {
 
 // findHistory relies on the order of declaring: the source's marker comes
 // before the queues, and the members' exchange after the source's binding.
-func findHistory(s *conn.Session, sub transports.Subscription, l layout) (h history, err error) {
-	n := namesOf(sub)
+func findHistory(s *conn.Session, sub transports.Subscription, l Layout) (h history, err error) {
+	n := NamesOf(sub)
 	var bindable bool
-	if l.ordered() {
-		if h.complete, err = found(s.FindExchange(n.members())); h.complete {
+	if l.Ordered() {
+		if h.complete, err = found(s.FindExchange(n.Members())); h.complete {
 			bindable, err = found(s.FindExchange(n.router()))
 		}
 	} else {
@@ -82,9 +82,9 @@ func findHistory(s *conn.Session, sub transports.Subscription, l layout) (h hist
 }
 
 // checkUnrecorded judges a subscription with no marker by its bindings, and
-// reports whether it could. Only one of a topic's own exchange is bound to [subscribedMarker].
-func (v *inventory) checkUnrecorded(s *conn.Session, sub transports.Subscription, l layout) (checked bool, err error) {
-	bound, _ := v.inspector.bound(s.Conn, feedOf(sub, l), binding{From: subscribedMarker(sub.Topic), To: l.queues(sub)[0]})
+// reports whether it could. Only one of a topic's own exchange is bound to [SubscribedMarker].
+func (v *inventory) checkUnrecorded(s *conn.Session, sub transports.Subscription, l Layout) (checked bool, err error) {
+	bound, _ := v.inspector.bound(s.Conn, feedOf(sub, l), binding{From: SubscribedMarker(sub.Topic), To: l.Queues(sub)[0]})
 	switch {
 	case len(bound) == 0:
 		return false, nil

@@ -1,4 +1,4 @@
-package rabbitmq
+package topology
 
 import (
 	"context"
@@ -28,16 +28,16 @@ var (
 // watcher keeps a running member's subscription whole. The broker tells a
 // consumer nothing when an exchange or a binding is deleted, so it has to look.
 type watcher struct {
-	declarer  *declarer
+	declarer  *Declarer
 	sub       transports.Subscription
-	layout    layout
+	layout    Layout
 	member    transports.Member
 	inventory *inventory
 	refusal   error // of the last repair
 }
 
-// watch reports what the declaration found, and then watches until stop.
-func (d *declarer) watch(ctx context.Context, sub transports.Subscription, l layout, member transports.Member) (stop func()) {
+// Watch reports what the declaration found, and then watches until stop.
+func (d *Declarer) Watch(ctx context.Context, sub transports.Subscription, l Layout, member transports.Member) (stop func()) {
 	sub.Resuming = true
 	w := &watcher{declarer: d, sub: sub, layout: l, member: member, inventory: d.inventoryOf(sub)}
 	ctx, cancel := context.WithCancel(ctx)
@@ -68,7 +68,7 @@ func (w *watcher) report() (faulty bool) {
 
 // repair leaves a lost connection for the consumer to report.
 func (w *watcher) repair(ctx context.Context) {
-	switch l, err := w.declarer.declare(ctx, w.sub); {
+	switch l, err := w.declarer.Declare(ctx, w.sub); {
 	case err == nil && l != w.layout:
 		w.refusal = errLayoutChanged
 	case err == nil || conn.IsRefusal(err):
@@ -78,7 +78,7 @@ func (w *watcher) repair(ctx context.Context) {
 
 // suspects looks at the source's binding and at a share of the other parts.
 func (w *watcher) suspects(ctx context.Context, turn int) bool {
-	v, mayDeclare := w.inventory, !w.declarer.opts.NoDeclare
+	v, mayDeclare := w.inventory, !w.declarer.Opts.NoDeclare
 	changed, _ := conn.Ask(ctx, w.declarer.control, func(s *conn.Session) (bool, error) {
 		v.mu.Lock()
 		defer v.mu.Unlock()

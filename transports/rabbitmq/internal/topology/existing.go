@@ -1,4 +1,4 @@
-package rabbitmq
+package topology
 
 import (
 	"errors"
@@ -16,11 +16,11 @@ import (
 const safeDeliveryLimit = 1000
 
 // declareOnQueue prepares a subscription that consumes someone else's queue.
-func (d *declarer) declareOnQueue(s *conn.Session, sub transports.Subscription, v *inventory) error {
+func (d *Declarer) declareOnQueue(s *conn.Session, sub transports.Subscription, v *inventory) error {
 	if v.parts == nil {
-		v.expect(sub, layout{})
+		v.expect(sub, Layout{})
 	}
-	if err := v.survey(s, sub, false, !d.opts.NoDeclare); err != nil {
+	if err := v.survey(s, sub, false, !d.Opts.NoDeclare); err != nil {
 		return err
 	}
 	if _, err := s.FindQueue(sub.Queue); err != nil {
@@ -29,12 +29,12 @@ func (d *declarer) declareOnQueue(s *conn.Session, sub transports.Subscription, 
 	if err := v.checkQueue(s, sub.Queue); err != nil {
 		return err
 	}
-	if d.opts.NoDeclare {
+	if d.Opts.NoDeclare {
 		return v.verdict(sub)
 	}
 	needed := deadLetterTopology(sub)
 	for _, p := range v.missing() {
-		if p.binding == feedOf(sub, layout{}) {
+		if p.binding == feedOf(sub, Layout{}) {
 			if needed.Bindings = append(needed.Bindings, p.binding); sub.Config.Exchange == "" {
 				needed.Exchanges = append(needed.Exchanges, topicExchange(sub.Topic))
 			}

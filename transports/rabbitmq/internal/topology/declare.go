@@ -1,4 +1,4 @@
-package rabbitmq
+package topology
 
 import (
 	"cmp"
@@ -16,18 +16,18 @@ import (
 
 const declareHint = "declare=false creates nothing: run `lanebus declare` as a user who may configure"
 
-// errNoHistory answers whatever would read from before now.
-var errNoHistory = fmt.Errorf("RabbitMQ is a broker, not a log, and keeps no history to start from or rewind to: %w", errors.ErrUnsupported)
+// ErrNoHistory answers whatever would read from before now.
+var ErrNoHistory = fmt.Errorf("RabbitMQ is a broker, not a log, and keeps no history to start from or rewind to: %w", errors.ErrUnsupported)
 
-// declareOptions are the transport's options that shape what it declares.
-type declareOptions struct {
+// Options are the transport's options that shape what it declares.
+type Options struct {
 	NoDeclare bool
 	Prefetch  int
 }
 
-// declarer declares a transport's subscriptions, and remembers what it has seen of them.
-type declarer struct {
-	opts      declareOptions
+// Declarer declares a transport's subscriptions, and remembers what it has seen of them.
+type Declarer struct {
+	Opts      Options
 	log       *slog.Logger
 	control   *conn.Link // it never publishes, so no resource alarm blocks it
 	inspector *inspector
@@ -37,13 +37,13 @@ type declarer struct {
 	counts      sync.Map // names -> partitions, as last found
 }
 
-// newDeclarer connects when it is first used.
-func newDeclarer(d *conn.Dialer, opts declareOptions) *declarer {
-	return &declarer{opts: opts, log: d.Logger, control: &conn.Link{Dialer: d, Role: "control"}, inspector: &inspector{dialer: d}}
+// NewDeclarer connects when it is first used.
+func NewDeclarer(d *conn.Dialer, opts Options) *Declarer {
+	return &Declarer{Opts: opts, log: d.Logger, control: &conn.Link{Dialer: d, Role: "control"}, inspector: &inspector{dialer: d}}
 }
 
-// declareTopic only checks an Exchange that the topic names.
-func (d *declarer) declareTopic(ctx context.Context, name string, config transports.TopicConfig) error {
+// DeclareTopic only checks an Exchange that the topic names.
+func (d *Declarer) DeclareTopic(ctx context.Context, name string, config transports.TopicConfig) error {
 	if err := errors.Join(transports.CheckTopicName(name), config.Check()); err != nil {
 		return err
 	}
@@ -51,15 +51,15 @@ func (d *declarer) declareTopic(ctx context.Context, name string, config transpo
 		switch {
 		case config.Exchange != "":
 			return s.FindExchange(config.Exchange)
-		case d.opts.NoDeclare:
+		case d.Opts.NoDeclare:
 			return s.FindExchange(name)
 		}
-		return declareTopicExchange(s, name)
+		return DeclareTopicExchange(s, name)
 	})
 }
 
-// findDeadLetters checks that the dead letters' exchange and queue exist.
-func (d *declarer) findDeadLetters(ctx context.Context, sub transports.Subscription) error {
+// FindDeadLetters checks that the dead letters' exchange and queue exist.
+func (d *Declarer) FindDeadLetters(ctx context.Context, sub transports.Subscription) error {
 	return d.control.Do(ctx, func(s *conn.Session) (err error) {
 		if err = s.FindExchange(sub.DeadLetters()); err == nil {
 			_, err = s.FindQueue(sub.DeadLetters())
@@ -68,48 +68,48 @@ func (d *declarer) findDeadLetters(ctx context.Context, sub transports.Subscript
 	})
 }
 
-// declareDeadLetters creates what is missing of them.
-func (d *declarer) declareDeadLetters(ctx context.Context, sub transports.Subscription) error {
+// DeclareDeadLetters creates what is missing of them.
+func (d *Declarer) DeclareDeadLetters(ctx context.Context, sub transports.Subscription) error {
 	return d.control.Do(ctx, func(s *conn.Session) error { return declareSet(s, deadLetterTopology(sub)) })
 }
 
-// layoutOf declares the subscription if this transport has yet to.
-func (d *declarer) layoutOf(ctx context.Context, sub transports.Subscription) (layout, error) {
+// LayoutOf declares the subscription if this transport has yet to.
+func (d *Declarer) LayoutOf(ctx context.Context, sub transports.Subscription) (Layout, error) {
 	if l, known := d.knownLayout(sub); known || sub.Queue != "" {
 		return l, nil
 	}
-	return d.declare(ctx, sub)
+	return d.Declare(ctx, sub)
 }
 
-// declare creates what is missing of the subscription, or with NoDeclare, only checks it.
-func (d *declarer) declare(ctx context.Context, sub transports.Subscription) (layout, error) {
+// Declare creates what is missing of the subscription, or with NoDeclare, only checks it.
+func (d *Declarer) Declare(ctx context.Context, sub transports.Subscription) (Layout, error) {
 	if err := checkSupported(sub); err != nil {
-		return layout{}, err
+		return Layout{}, err
 	}
 	v := d.inventoryOf(sub)
-	l, err := conn.Ask(ctx, d.control, func(s *conn.Session) (layout, error) {
+	l, err := conn.Ask(ctx, d.control, func(s *conn.Session) (Layout, error) {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		if sub.Queue != "" {
-			return layout{}, d.declareOnQueue(s, sub, v)
+			return Layout{}, d.declareOnQueue(s, sub, v)
 		}
 		return d.declareOwn(s, sub, v)
 	})
-	if d.opts.NoDeclare && errors.Is(err, transports.ErrNotFound) {
+	if d.Opts.NoDeclare && errors.Is(err, transports.ErrNotFound) {
 		return l, fmt.Errorf("%w (%s)", err, declareHint)
 	}
 	if err == nil && sub.Queue == "" {
-		d.layouts.Store(namesOf(sub), l)
+		d.layouts.Store(NamesOf(sub), l)
 	}
 	return l, err
 }
 
 // declareOwn looks before it declares, since declaring hides what was deleted.
-func (d *declarer) declareOwn(s *conn.Session, sub transports.Subscription, v *inventory) (layout, error) {
-	mayDeclare, resuming := !d.opts.NoDeclare, sub.Resuming && v.parts != nil
+func (d *Declarer) declareOwn(s *conn.Session, sub transports.Subscription, v *inventory) (Layout, error) {
+	mayDeclare, resuming := !d.Opts.NoDeclare, sub.Resuming && v.parts != nil
 	if resuming {
 		if err := v.survey(s, sub, false, mayDeclare); err != nil {
-			return layout{}, err
+			return Layout{}, err
 		}
 	}
 	l, fresh, err := d.agreeOnLayout(s, sub)
@@ -149,27 +149,27 @@ func (d *declarer) declareOwn(s *conn.Session, sub transports.Subscription, v *i
 
 func checkSupported(sub transports.Subscription) error {
 	if sub.Start == transports.Earliest || !sub.StartTime.IsZero() {
-		return errNoHistory
+		return ErrNoHistory
 	}
-	if sub.Config.Partitions > buckets && !sub.Unordered && sub.Queue == "" {
-		return fmt.Errorf("field Partitions is %d, and the limit on RabbitMQ is %d: %w", sub.Config.Partitions, buckets, errors.ErrUnsupported)
+	if sub.Config.Partitions > Buckets && !sub.Unordered && sub.Queue == "" {
+		return fmt.Errorf("field Partitions is %d, and the limit on RabbitMQ is %d: %w", sub.Config.Partitions, Buckets, errors.ErrUnsupported)
 	}
 	return errors.Join(sub.CheckNames(), sub.Config.Check())
 }
 
-func (d *declarer) knownLayout(sub transports.Subscription) (layout, bool) {
-	stored, _ := d.layouts.Load(namesOf(sub))
-	l, ok := stored.(layout)
-	return l, ok && sub.Queue == "" && l.ordered() != sub.Unordered
+func (d *Declarer) knownLayout(sub transports.Subscription) (Layout, bool) {
+	stored, _ := d.layouts.Load(NamesOf(sub))
+	l, ok := stored.(Layout)
+	return l, ok && sub.Queue == "" && l.Ordered() != sub.Unordered
 }
 
 // agreeOnLayout also reports whether the subscription is new.
-func (d *declarer) agreeOnLayout(s *conn.Session, sub transports.Subscription) (l layout, fresh bool, err error) {
-	var want layout
+func (d *Declarer) agreeOnLayout(s *conn.Session, sub transports.Subscription) (l Layout, fresh bool, err error) {
+	var want Layout
 	if !sub.Unordered {
 		known, _ := d.knownLayout(sub)
 		want.partitions = cmp.Or(sub.Config.Partitions, known.partitions, transports.DefaultPartitions)
-		want.prefetch = cmp.Or(d.opts.Prefetch, known.prefetch, defaultPrefetch)
+		want.Prefetch = cmp.Or(d.Opts.Prefetch, known.Prefetch, defaultPrefetch)
 	}
 	if sub.Config.Exchange != "" {
 		// A user who declares nothing needs no right on it, and checks the binding instead.
@@ -177,27 +177,27 @@ func (d *declarer) agreeOnLayout(s *conn.Session, sub transports.Subscription) (
 			return want, false, err
 		}
 	}
-	if d.opts.NoDeclare {
-		l, err = findLayout(s, namesOf(sub), want)
-	} else if l, fresh, err = surviving(s, namesOf(sub), want); err == nil {
-		l, err = pinLayout(s, namesOf(sub), l)
+	if d.Opts.NoDeclare {
+		l, err = findLayout(s, NamesOf(sub), want)
+	} else if l, fresh, err = surviving(s, NamesOf(sub), want); err == nil {
+		l, err = pinLayout(s, NamesOf(sub), l)
 	}
 	switch {
 	case err != nil:
-	case l.ordered() == sub.Unordered:
+	case l.Ordered() == sub.Unordered:
 		err = fmt.Errorf("%w: field Unordered is %t, and the subscription was created with %t", transports.ErrMismatch, sub.Unordered, !sub.Unordered)
 	case sub.Resuming || sub.Unordered:
 	case sub.Config.Partitions != 0 && l.partitions != want.partitions:
 		err = fmt.Errorf("%w: field Partitions is %d, and the subscription has %d", transports.ErrMismatch, want.partitions, l.partitions)
-	case d.opts.Prefetch != 0 && l.prefetch != want.prefetch:
+	case d.Opts.Prefetch != 0 && l.Prefetch != want.Prefetch:
 		err = fmt.Errorf("%w: the prefetch is %d, and the subscription has %d; members that differ would reorder keys",
-			transports.ErrMismatch, want.prefetch, l.prefetch)
+			transports.ErrMismatch, want.Prefetch, l.Prefetch)
 	}
 	return l, fresh, err
 }
 
 // declareAll keeps the order that [findHistory] relies on.
-func declareAll(s *conn.Session, sub transports.Subscription, l layout, recordSource bool) error {
+func declareAll(s *conn.Session, sub transports.Subscription, l Layout, recordSource bool) error {
 	// A fault of the dead letters must not keep a running subscription from being bound again.
 	deadErr := declareSet(s, deadLetterTopology(sub))
 	if deadErr != nil && !sub.Resuming {
@@ -211,8 +211,8 @@ func declareAll(s *conn.Session, sub transports.Subscription, l layout, recordSo
 	if err == nil {
 		err = declareSet(s, set{Queues: backlog.Queues, Bindings: backlog.Bindings})
 	}
-	if err == nil && l.ordered() {
-		err = declareSet(s, slotTopology(namesOf(sub), l.partitions))
+	if err == nil && l.Ordered() {
+		err = declareSet(s, slotTopology(NamesOf(sub), l.partitions))
 	}
 	return cmp.Or(err, deadErr)
 }

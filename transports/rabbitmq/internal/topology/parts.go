@@ -1,4 +1,4 @@
-package rabbitmq
+package topology
 
 import (
 	"fmt"
@@ -72,7 +72,7 @@ func describe(parts []part) string {
 // sealOf is the binding that is made after all the witnesses. Without it, a
 // missing witness means nothing.
 func sealOf(sub transports.Subscription) binding {
-	name := namesOf(sub).witness()
+	name := NamesOf(sub).witness()
 	return binding{From: name, Key: sourceDigest(sub), To: name, ToExchange: true}
 }
 
@@ -81,12 +81,12 @@ func sealOf(sub transports.Subscription) binding {
 // A deletion takes the bindings to the deleted object with it. So a witness, a
 // binding that carries nothing and that no other client would restore, shows
 // the deletion of something that has since been created and bound again.
-func partsOf(sub transports.Subscription, l layout) []part {
-	n, feed := namesOf(sub), feedOf(sub, l)
+func partsOf(sub transports.Subscription, l Layout) []part {
+	n, feed := NamesOf(sub), feedOf(sub, l)
 	var objects, bindings, witnesses []part
 	add := func(t set, r role) {
 		for _, e := range t.Exchanges {
-			shared := e.Name == sub.Topic || e.Name == subscribedMarker(sub.Topic)
+			shared := e.Name == sub.Topic || e.Name == SubscribedMarker(sub.Topic)
 			objects = append(objects, part{exchange: e.Name, role: r, shared: shared,
 				lossy: e.Name == sub.Topic || e.Name == n.router() || e.Name == n.fallback()})
 		}
@@ -106,7 +106,7 @@ func partsOf(sub transports.Subscription, l layout) []part {
 		add(set{Exchanges: []exchange{sourceMarker(sub)}}, optional)
 	}
 	add(deadLetterTopology(sub), required)
-	if l.ordered() {
+	if l.Ordered() {
 		add(slotTopology(n, l.partitions), optional)
 	}
 	for _, p := range objects {

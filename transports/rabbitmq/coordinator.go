@@ -10,6 +10,7 @@ import (
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/publish"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 )
 
@@ -147,7 +148,7 @@ func (co *coordinator) send(ctx context.Context, a membership.Announce) error {
 		defer cancel()
 	}
 	t := co.subscriber.client
-	return t.Publisher.send(ctx, []transports.Message{{Body: a.Body}}, func(*transports.Message) route {
-		return route{exchange: topology.NamesOf(co.subscriber.sub).Members(), create: !t.Declarer.Opts.NoDeclare, optional: true, internal: true}
+	return t.Publisher.Send(ctx, []transports.Message{{Body: a.Body}}, func(*transports.Message) publish.Route {
+		return publish.Route{Exchange: topology.NamesOf(co.subscriber.sub).Members(), Create: !t.Declarer.Opts.NoDeclare, Optional: true, Internal: true}
 	})
 }

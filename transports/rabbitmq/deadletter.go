@@ -8,6 +8,7 @@ import (
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/letters"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/publish"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 )
 
@@ -32,7 +33,7 @@ func storeLetter(ctx context.Context, t *client, sub transports.Subscription, ms
 func ownerOf(sub transports.Subscription) string { return cmp.Or(sub.Queue, sub.Name+"."+sub.Topic) }
 
 func sendLetter(ctx context.Context, t *client, sub transports.Subscription, msg transports.Message) error {
-	return t.Publisher.send(ctx, []transports.Message{msg}, func(m *transports.Message) route {
-		return route{exchange: sub.DeadLetters(), key: topology.RoutingKeys[t.Publisher.bucket(m.Key)], foreign: true}
+	return t.Publisher.Send(ctx, []transports.Message{msg}, func(m *transports.Message) publish.Route {
+		return publish.Route{Exchange: sub.DeadLetters(), Key: topology.RoutingKeys[t.Publisher.Bucket(m.Key)], Foreign: true}
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/publish"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
@@ -19,7 +20,7 @@ const prefetchPerListener = 8
 type client struct {
 	Dialer    *conn.Dialer
 	Declarer  *topology.Declarer
-	Publisher *publisher
+	Publisher *publish.Publisher
 	Format    wire.Format
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/publish"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
@@ -67,7 +68,7 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 	}
 	c := client{Dialer: conn.NewDialer(s.dial), Format: wire.Format{Marshaler: s.Marshaler}}
 	c.Declarer = topology.NewDeclarer(c.Dialer, topology.Options{NoDeclare: s.NoDeclare, Prefetch: s.Prefetch})
-	if c.Publisher, err = newPublisher(ctx, c.Dialer, c.Format, s.NoDeclare); err != nil {
+	if c.Publisher, err = publish.Open(ctx, c.Dialer, c.Format, s.NoDeclare); err != nil {
 		c.Dialer.Close()
 		return nil, conn.Wrap(err)
 	}
@@ -90,7 +91,7 @@ func (t *Transport) DeclareTopic(ctx context.Context, name string, config transp
 // Publish implements [transports.Transport]. It does not wait for a broker that
 // is down: if one try at each host fails, the messages are refused.
 func (t *Transport) Publish(ctx context.Context, msgs []transports.Message) error {
-	return t.client.Publisher.publish(ctx, msgs)
+	return t.client.Publisher.Publish(ctx, msgs)
 }
 
 // Consume implements [transports.Transport].
@@ -132,7 +133,7 @@ func (t *Transport) Rewind(context.Context, transports.Subscription, transports.
 
 // Ping implements [transports.Pinger]. It fails while the broker is out of
 // reach, and while a resource alarm is holding this transport's publishes back.
-func (t *Transport) Ping(ctx context.Context) error { return conn.Wrap(t.client.Publisher.ping(ctx)) }
+func (t *Transport) Ping(ctx context.Context) error { return conn.Wrap(t.client.Publisher.Ping(ctx)) }
 
 // Describe implements [transports.Describer].
 func (t *Transport) Describe() transports.Description {

@@ -16,6 +16,7 @@ import (
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/letters"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/publish"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 )
 
@@ -235,12 +236,12 @@ func (w *walk) carryOut(ctx context.Context, verdicts []verdict) error {
 		}
 	}
 	resume := w.Conn.Socket.Pause()
-	sendErr := w.client.Publisher.send(ctx, copies, func(m *transports.Message) route {
-		queue := w.queues[w.client.Publisher.bucket(m.Key)%len(w.queues)]
+	sendErr := w.client.Publisher.Send(ctx, copies, func(m *transports.Message) publish.Route {
+		queue := w.queues[w.client.Publisher.Bucket(m.Key)%len(w.queues)]
 		if inFirst[m.Key] {
 			queue = w.queues[0]
 		}
-		return route{exchange: amqp.DefaultExchange, key: queue, foreign: true}
+		return publish.Route{Exchange: amqp.DefaultExchange, Key: queue, Foreign: true}
 	})
 	resume()
 	results := transports.Results(len(copies), sendErr)

@@ -1,4 +1,4 @@
-package rabbitmq
+package publish
 
 import (
 	"errors"
@@ -64,14 +64,14 @@ func newChannel(p *pool, ch *amqp.Channel, exchange string) *channel {
 }
 
 // publish sends nothing if it fails. Otherwise the pending result will get the fate.
-func (c *channel) publish(r route, p *amqp.Publishing, to *pendingResult, index int) (err error) {
+func (c *channel) publish(r Route, p *amqp.Publishing, to *pendingResult, index int) (err error) {
 	f := pendingConfirm{result: to, index: index, size: len(p.Body)}
-	if !r.optional {
-		f.fingerprint = fingerprint(r.key, p.MessageId, p.Headers, p.Body)
+	if !r.Optional {
+		f.fingerprint = fingerprint(r.Key, p.MessageId, p.Headers, p.Body)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if f.confirm, err = c.ch.PublishWithDeferredConfirm(c.exchange, r.key, !r.optional, false, *p); err != nil {
+	if f.confirm, err = c.ch.PublishWithDeferredConfirm(c.exchange, r.Key, !r.Optional, false, *p); err != nil {
 		return err
 	}
 	c.inFlight.Add(1)

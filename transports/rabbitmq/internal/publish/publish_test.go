@@ -1,4 +1,4 @@
-package rabbitmq
+package publish
 
 import (
 	"encoding/json"
@@ -32,7 +32,7 @@ func TestWireMessagesMatchTheirGoldenSamples(t *testing.T) {
 		DeliveryMode                  uint8
 		Headers                       amqp.Table
 	}
-	golden, err := os.ReadFile("testdata/wire-v1.json")
+	golden, err := os.ReadFile("../../testdata/wire-v1.json")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,7 +51,7 @@ func TestWireMessagesMatchTheirGoldenSamples(t *testing.T) {
 		if got := (wire.Format{}).Decode("", &amqp.Delivery{Headers: want.Headers, Body: want.Body, ContentType: want.ContentType}); !reflect.DeepEqual(got.Message, m) {
 			t.Errorf("%s is read as %+v, want %+v", name, got.Message, m)
 		}
-		if got := topology.RoutingKeys[new(publisher).bucket(m.Key)]; m.Key != "" && got != sample.RoutingKey {
+		if got := topology.RoutingKeys[new(Publisher).Bucket(m.Key)]; m.Key != "" && got != sample.RoutingKey {
 			t.Errorf("%s has routing key %s, want %s", name, got, sample.RoutingKey)
 		}
 	}

@@ -1,4 +1,6 @@
-package rabbitmq
+// Package publish sends messages over shared publisher channels, and learns the fate
+// of each from the broker's confirms and returns.
+package publish
 
 import (
 	"cmp"
@@ -19,18 +21,18 @@ import (
 
 var errKeyBehind = errors.New("not sent, because an earlier message of its key was refused")
 
-// route says where a message goes and how.
-type route struct {
-	exchange, key string
-	create        bool // declare the exchange as a topic
-	optional      bool // having no queue to go to is no fault
-	foreign       bool // it may break the limits, and must be stored all the same
-	internal      bool // it is not for the user's marshaler
+// Route says where a message goes and how.
+type Route struct {
+	Exchange, Key string
+	Create        bool // declare the exchange as a topic
+	Optional      bool // having no queue to go to is no fault
+	Foreign       bool // it may break the limits, and must be stored all the same
+	Internal      bool // it is not for the user's marshaler
 }
 
-// publisher sends all of a transport's messages. A resource alarm stops the broker
+// Publisher sends all of a transport's messages. A resource alarm stops the broker
 // reading a connection that publishes, so nothing else shares its connection.
-type publisher struct {
+type Publisher struct {
 	link      *conn.Link
 	format    wire.Format
 	noDeclare bool
@@ -40,15 +42,15 @@ type publisher struct {
 	pool *pool // of the latest connection
 }
 
-// newPublisher connects at once.
-func newPublisher(ctx context.Context, d *conn.Dialer, format wire.Format, noDeclare bool) (*publisher, error) {
-	p := &publisher{link: &conn.Link{Dialer: d, Role: "publish"}, format: format, noDeclare: noDeclare}
+// Open connects at once.
+func Open(ctx context.Context, d *conn.Dialer, format wire.Format, noDeclare bool) (*Publisher, error) {
+	p := &Publisher{link: &conn.Link{Dialer: d, Role: "publish"}, format: format, noDeclare: noDeclare}
 	_, err := p.link.Get(ctx)
 	return p, err
 }
 
-// ping fails while the broker is out of reach, or an alarm holds publishes back.
-func (p *publisher) ping(ctx context.Context) error {
+// Ping fails while the broker is out of reach, or an alarm holds publishes back.
+func (p *Publisher) Ping(ctx context.Context) error {
 	c, err := p.link.Get(ctx)
 	if err == nil {
 		err = c.Alarm()
@@ -62,27 +64,27 @@ func (p *publisher) ping(ctx context.Context) error {
 	})
 }
 
-// publish sends messages to their topics.
-func (p *publisher) publish(ctx context.Context, msgs []transports.Message) error {
-	return p.send(ctx, msgs, func(m *transports.Message) route {
+// Publish sends messages to their topics.
+func (p *Publisher) Publish(ctx context.Context, msgs []transports.Message) error {
+	return p.Send(ctx, msgs, func(m *transports.Message) Route {
 		optional := m.Config != nil && m.Config.AllowNoSubscribers
 		if m.Config != nil && m.Config.Exchange != "" {
-			return route{exchange: m.Config.Exchange, key: m.Config.RoutingKey, optional: optional}
+			return Route{Exchange: m.Config.Exchange, Key: m.Config.RoutingKey, Optional: optional}
 		}
-		return route{exchange: m.Topic, key: topology.RoutingKeys[p.bucket(m.Key)], create: !p.noDeclare, optional: optional}
+		return Route{Exchange: m.Topic, Key: topology.RoutingKeys[p.Bucket(m.Key)], Create: !p.noDeclare, Optional: optional}
 	})
 }
 
-// bucket returns the number of a key's routing key.
-func (p *publisher) bucket(key string) int {
+// Bucket returns the number of a key's routing key.
+func (p *Publisher) Bucket(key string) int {
 	if key == "" {
 		return int(p.turn.Add(1) % topology.Buckets)
 	}
 	return keyhash.Partition(transports.Murmur2, key, topology.Buckets)
 }
 
-// send is publish by other routes.
-func (p *publisher) send(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) route) error {
+// Send is publish by other routes.
+func (p *Publisher) Send(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) Route) error {
 	if len(msgs) == 0 {
 		return nil
 	}
@@ -98,7 +100,7 @@ func (p *publisher) send(ctx context.Context, msgs []transports.Message, routeOf
 	return nil
 }
 
-func (p *publisher) sendOnce(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) route) []transports.Result {
+func (p *Publisher) sendOnce(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) Route) []transports.Result {
 	c, err := p.link.Get(ctx)
 	if err == nil {
 		err = c.AwaitUnblocked(ctx)
@@ -134,14 +136,14 @@ type sender struct {
 // routed is a message of the call that waits for its exchange's turn.
 type routed struct {
 	index int
-	route
+	Route
 }
 
 // write takes the exchanges in turn, so that a call needs one channel at a time.
-func (s *sender) write(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) route) {
+func (s *sender) write(ctx context.Context, msgs []transports.Message, routeOf func(*transports.Message) Route) {
 	s.conn.Socket.Cork()
 	defer s.conn.Socket.Uncork()
-	write := func(i int, r route) {
+	write := func(i int, r Route) {
 		if err := s.writeOne(ctx, i, &msgs[i], r); err != nil {
 			s.result.record(i, transports.Refused, conn.Wrap(err))
 		}
@@ -151,24 +153,24 @@ func (s *sender) write(ctx context.Context, msgs []transports.Message, routeOf f
 	write(0, first)
 	var later []routed
 	for i := 1; i < len(msgs); i++ {
-		if r := routeOf(&msgs[i]); r.exchange == first.exchange {
+		if r := routeOf(&msgs[i]); r.Exchange == first.Exchange {
 			write(i, r)
 		} else {
 			later = append(later, routed{i, r})
 		}
 	}
-	slices.SortStableFunc(later, func(a, b routed) int { return cmp.Compare(a.exchange, b.exchange) })
+	slices.SortStableFunc(later, func(a, b routed) int { return cmp.Compare(a.Exchange, b.Exchange) })
 	for i, next := range later {
-		if i == 0 || next.exchange != later[i-1].exchange {
+		if i == 0 || next.Exchange != later[i-1].Exchange {
 			kept.release()
-			kept = s.open(ctx, next.route)
+			kept = s.open(ctx, next.Route)
 		}
-		write(next.index, next.route)
+		write(next.index, next.Route)
 	}
 	kept.release()
 }
 
-func (s *sender) open(ctx context.Context, r route) *pooled {
+func (s *sender) open(ctx context.Context, r Route) *pooled {
 	kept := s.pool.acquire(r)
 	if !kept.opening.Finished() {
 		s.conn.Socket.Uncork()
@@ -180,14 +182,14 @@ func (s *sender) open(ctx context.Context, r route) *pooled {
 	return kept
 }
 
-func (s *sender) writeOne(ctx context.Context, i int, m *transports.Message, r route) error {
+func (s *sender) writeOne(ctx context.Context, i int, m *transports.Message, r Route) error {
 	if s.err != nil {
 		return s.err
 	}
 	if s.refusedKeys != nil && m.Key != "" && s.refusedKeys[[2]string{m.Topic, m.Key}] {
 		return errKeyBehind
 	}
-	p, err := s.encoder.Prepare(m, r.foreign, r.internal)
+	p, err := s.encoder.Prepare(m, r.Foreign, r.Internal)
 	if limit := s.pool.bodyLimit.Load(); err == nil && limit > 0 && int64(len(p.Body)) > limit {
 		err = bodyTooLarge(len(p.Body), limit)
 	}
@@ -212,14 +214,14 @@ func bodyTooLarge(size int, limit int64) error {
 }
 
 // reportingRoutes tells telemetry the routing keys that routeOf picks.
-func reportingRoutes(ctx context.Context, routeOf func(*transports.Message) route) func(*transports.Message) route {
+func reportingRoutes(ctx context.Context, routeOf func(*transports.Message) Route) func(*transports.Message) Route {
 	watched := observe.PublishIn(ctx)
 	if watched == nil {
 		return routeOf
 	}
-	return func(m *transports.Message) route {
+	return func(m *transports.Message) Route {
 		r := routeOf(m)
-		watched.Routed(observe.Route{RoutingKey: r.key})
+		watched.Routed(observe.Route{RoutingKey: r.Key})
 		return r
 	}
 }

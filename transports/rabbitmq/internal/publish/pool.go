@@ -1,4 +1,4 @@
-package rabbitmq
+package publish
 
 import (
 	"fmt"
@@ -26,7 +26,7 @@ type pool struct {
 }
 
 // poolOf keeps one pool for the live connection, or a topic would have two channels and no order.
-func (p *publisher) poolOf(c *conn.Connection) *pool {
+func (p *Publisher) poolOf(c *conn.Connection) *pool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.pool != nil && p.pool.conn == c {
@@ -50,14 +50,14 @@ type pooled struct {
 
 // acquire counts the caller among the users, until it calls release. A caller
 // holds one at a time, or callers could wait for each other's channels.
-func (p *pool) acquire(r route) *pooled {
+func (p *pool) acquire(r Route) *pooled {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	kept := p.byExchange[r.exchange]
+	kept := p.byExchange[r.Exchange]
 	if kept == nil || kept.evicted.Load() || kept.opening.Finished() && !kept.open() {
 		p.trim()
 		kept = p.replace(kept, r)
-		p.byExchange[r.exchange] = kept
+		p.byExchange[r.Exchange] = kept
 	}
 	kept.wanted = time.Now()
 	kept.users.Add(1)
@@ -127,7 +127,7 @@ func (p *pool) leastNeeded() (least *pooled) {
 
 // replace opens an exchange's channel once the one before it, if any, has
 // closed. Otherwise new messages could overtake those that await their confirms.
-func (p *pool) replace(before *pooled, r route) *pooled {
+func (p *pool) replace(before *pooled, r Route) *pooled {
 	closed := make(chan struct{})
 	return &pooled{closed: closed, opening: conn.Start(p.conn.Dialer, func() (*channel, error) {
 		if before != nil {
@@ -136,13 +136,13 @@ func (p *pool) replace(before *pooled, r route) *pooled {
 		opened, err := openChannel(p, r, closed)
 		if err != nil {
 			close(closed)
-			return nil, fmt.Errorf("exchange %q: %w", r.exchange, conn.Classify(p.conn.Explain(err)))
+			return nil, fmt.Errorf("exchange %q: %w", r.Exchange, conn.Classify(p.conn.Explain(err)))
 		}
 		return opened, nil
 	})}
 }
 
-func openChannel(p *pool, r route, closed chan<- struct{}) (o *channel, err error) {
+func openChannel(p *pool, r Route, closed chan<- struct{}) (o *channel, err error) {
 	c := p.conn
 	if err := c.ReserveChannel(c.Dialer.Life); err != nil {
 		return nil, err
@@ -154,10 +154,10 @@ func openChannel(p *pool, r route, closed chan<- struct{}) (o *channel, err erro
 			c.ReleaseChannel()
 		}
 	}()
-	if r.create {
-		err = topology.DeclareTopicExchange(s, r.exchange)
-	} else if r.exchange != amqp.DefaultExchange {
-		err = s.FindExchange(r.exchange)
+	if r.Create {
+		err = topology.DeclareTopicExchange(s, r.Exchange)
+	} else if r.Exchange != amqp.DefaultExchange {
+		err = s.FindExchange(r.Exchange)
 	}
 	if err != nil {
 		return nil, err
@@ -169,7 +169,7 @@ func openChannel(p *pool, r route, closed chan<- struct{}) (o *channel, err erro
 	if err != nil {
 		return nil, err
 	}
-	o = newChannel(p, ch, r.exchange)
+	o = newChannel(p, ch, r.Exchange)
 	return o, c.Dialer.Spawn(func() {
 		o.collect()
 		c.ReleaseChannel()

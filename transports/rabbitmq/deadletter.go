@@ -8,12 +8,13 @@ import (
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/letters"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/consume"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/publish"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 )
 
 // storeLetter stores a dead letter, and declares its queue again if that is gone.
-func storeLetter(ctx context.Context, t *client, sub transports.Subscription, msg transports.Message) error {
+func storeLetter(ctx context.Context, t *consume.Client, sub transports.Subscription, msg transports.Message) error {
 	msg = letters.Sign(msg, ownerOf(sub))
 	// A missing queue would go unnoticed if anything else were bound to the exchange.
 	err := conn.Wrap(t.Declarer.FindDeadLetters(ctx, sub))
@@ -32,7 +33,7 @@ func storeLetter(ctx context.Context, t *client, sub transports.Subscription, ms
 // ownerOf tells apart subscriptions of one name that consume different queues.
 func ownerOf(sub transports.Subscription) string { return cmp.Or(sub.Queue, sub.Name+"."+sub.Topic) }
 
-func sendLetter(ctx context.Context, t *client, sub transports.Subscription, msg transports.Message) error {
+func sendLetter(ctx context.Context, t *consume.Client, sub transports.Subscription, msg transports.Message) error {
 	return t.Publisher.Send(ctx, []transports.Message{msg}, func(m *transports.Message) publish.Route {
 		return publish.Route{Exchange: sub.DeadLetters(), Key: topology.RoutingKeys[t.Publisher.Bucket(m.Key)], Foreign: true}
 	})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/consume"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
@@ -22,7 +23,7 @@ const (
 )
 
 // runTail visits what is published to the topic from now on, through a temporary queue.
-func runTail(ctx context.Context, t *client, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
+func runTail(ctx context.Context, t *consume.Client, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
 	if from.Start == transports.Earliest || !from.Time.IsZero() || from.Offsets != nil {
 		return conn.Wrap(topology.ErrNoHistory)
 	}
@@ -48,7 +49,7 @@ func runTail(ctx context.Context, t *client, topic string, from transports.Targe
 		select {
 		case d, ok := <-deliveries:
 			if !ok {
-				return fault(errCancelled)
+				return fault(consume.ErrCancelled)
 			}
 			if err := visit(t.Format.Decode(topic, &d)); err != nil {
 				return err
@@ -94,7 +95,7 @@ func (t *tail) attach(ctx context.Context) (<-chan amqp.Delivery, error) {
 	if err := t.Ch.Qos(tailPrefetch, 0, false); err != nil {
 		return nil, err
 	}
-	return t.Ch.Consume(t.queue, consumerTag, false, false, false, false, nil)
+	return t.Ch.Consume(t.queue, consume.Tag, false, false, false, false, nil)
 }
 
 // findKeeper looks for a sign that something besides the tail gets the messages.

@@ -17,6 +17,7 @@ import (
 	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/consume"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/publish"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
@@ -35,7 +36,7 @@ func init() {
 }
 
 // Transport is a client of one RabbitMQ broker or cluster.
-type Transport struct{ client client }
+type Transport struct{ client consume.Client }
 
 var (
 	_ transports.Transport        = (*Transport)(nil)
@@ -66,7 +67,7 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 	if err != nil {
 		return nil, conn.Wrap(err)
 	}
-	c := client{Dialer: conn.NewDialer(s.dial), Format: wire.Format{Marshaler: s.Marshaler}}
+	c := consume.Client{Dialer: conn.NewDialer(s.dial), Format: wire.Format{Marshaler: s.Marshaler}}
 	c.Declarer = topology.NewDeclarer(c.Dialer, topology.Options{NoDeclare: s.NoDeclare, Prefetch: s.Prefetch})
 	if c.Publisher, err = publish.Open(ctx, c.Dialer, c.Format, s.NoDeclare); err != nil {
 		c.Dialer.Close()
@@ -96,7 +97,7 @@ func (t *Transport) Publish(ctx context.Context, msgs []transports.Message) erro
 
 // Consume implements [transports.Transport].
 func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, member transports.Member) error {
-	return runMember(ctx, &t.client, sub, member)
+	return consume.Run(ctx, &t.client, sub, member)
 }
 
 // DeadLetter implements [transports.Transport]. Headers that do not fit the

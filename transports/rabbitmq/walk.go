@@ -16,6 +16,7 @@ import (
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/letters"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/consume"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/publish"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 )
@@ -37,7 +38,7 @@ var (
 // once, on one channel: however the walk ends, those left go back together, in order.
 type walk struct {
 	conn.Session
-	client *client
+	client *consume.Client
 	sub    transports.Subscription
 	queues []string // where a redrive goes
 
@@ -49,7 +50,7 @@ type walk struct {
 }
 
 // walkLetters visits the dead letters, oldest first, and does with each what visit says.
-func walkLetters(ctx context.Context, t *client, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
+func walkLetters(ctx context.Context, t *consume.Client, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
 	connection, err := t.Dialer.Dial(ctx, "dead letters "+sub.Name+"."+sub.Topic)
 	if err != nil {
 		return conn.Wrap(err)
@@ -150,8 +151,8 @@ func (w *walk) consume(n int) error {
 	for i := 0; err == nil && i < consumers; i++ {
 		// To wait for each answer would leave time to be killed with only some letters taken.
 		var letters <-chan amqp.Delivery
-		noWait, args := i < consumers-1, amqp.Table{priorityArg: priority + int32(i)}
-		if letters, err = ch.Consume(w.sub.DeadLetters(), consumerTag+strconv.Itoa(i), false, false, false, noWait, args); err == nil {
+		noWait, args := i < consumers-1, amqp.Table{consume.PriorityArg: priority + int32(i)}
+		if letters, err = ch.Consume(w.sub.DeadLetters(), consume.Tag+strconv.Itoa(i), false, false, false, noWait, args); err == nil {
 			w.consumers = append(w.consumers, letters)
 		}
 	}
@@ -182,7 +183,7 @@ func (w *walk) receive(ctx context.Context) (batch []amqp.Delivery, err error) {
 		select {
 		case d, ok := <-w.consumers[w.received/topology.MaxPrefetch]:
 			if !ok {
-				return nil, errCancelled
+				return nil, consume.ErrCancelled
 			}
 			batch = append(batch, d)
 			size += letterBytes(&d)
@@ -268,7 +269,7 @@ func (w *walk) end(ctx context.Context) error {
 	defer w.Conn.Guard(ctx, conn.LeaveTimeout)()
 	defer w.discard()()
 	if w.removed {
-		return fence(w.Ch, w.sub.DeadLetters())
+		return consume.Fence(w.Ch, w.sub.DeadLetters())
 	}
 	return nil
 }

@@ -1,4 +1,4 @@
-package rabbitmq
+package consume
 
 import (
 	"context"
@@ -94,7 +94,7 @@ func (k *slotKeeper) enter(slot int) error {
 	if err != nil {
 		return err
 	}
-	heard, err := ch.Consume(k.names.Slot(slot), consumerTag, true, false, false, false, nil)
+	heard, err := ch.Consume(k.names.Slot(slot), Tag, true, false, false, false, nil)
 	if err != nil {
 		return err // the broker has closed the channel
 	}

@@ -1,4 +1,6 @@
-package rabbitmq
+// Package consume runs one member of a subscription: it feeds each queue to a window,
+// acknowledges, and hands queues over when package membership says so.
+package consume
 
 import (
 	"cmp"
@@ -16,17 +18,17 @@ import (
 
 const prefetchPerListener = 8
 
-// client is what a transport lends to those who read: members, tails and walks of the dead letters.
-type client struct {
+// Client is what a transport lends to those who read: members, tails and walks of the dead letters.
+type Client struct {
 	Dialer    *conn.Dialer
 	Declarer  *topology.Declarer
 	Publisher *publish.Publisher
 	Format    wire.Format
 }
 
-// subscriber is one member: one call of runMember.
+// subscriber is one member: one call of Run.
 type subscriber struct {
-	client   *client
+	client   *Client
 	sub      transports.Subscription
 	member   transports.Member
 	conn     *conn.Connection
@@ -43,8 +45,8 @@ type subscriber struct {
 	coordinator *coordinator
 }
 
-// runMember is one member of the subscription, on a connection of its own, until ctx ends or a fault.
-func runMember(ctx context.Context, t *client, sub transports.Subscription, member transports.Member) error {
+// Run is one member of the subscription, on a connection of its own, until ctx ends or a fault.
+func Run(ctx context.Context, t *Client, sub transports.Subscription, member transports.Member) error {
 	l, err := t.Declarer.LayoutOf(ctx, sub)
 	var connection *conn.Connection
 	role := "consume " + sub.Name + "." + sub.Topic

@@ -1,4 +1,4 @@
-package rabbitmq
+package consume
 
 import (
 	"context"
@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	consumerTag = "lanebus"
-	priorityArg = "x-priority"
+	Tag         = "lanebus"
+	PriorityArg = "x-priority"
 
 	unusedTries = 20
 	unusedPace  = 100 * time.Millisecond
@@ -63,10 +63,10 @@ func (r *reader) consume(ctx context.Context) (*consumer, error) {
 	var args amqp.Table
 	priority := r.coordinator.priority(r.partition)
 	if priority != membership.StandbyPriority && !r.level {
-		args = amqp.Table{priorityArg: int32(priority)} //nolint:gosec // it is at most the number of queues, plus one
+		args = amqp.Table{PriorityArg: int32(priority)} //nolint:gosec // it is at most the number of queues, plus one
 	}
 	r.coordinator.step(membership.Consuming{Queue: r.partition, Priority: priority, Alone: alone})
-	if c.deliveries, err = ch.Consume(r.queue, consumerTag, false, false, false, false, args); err != nil {
+	if c.deliveries, err = ch.Consume(r.queue, Tag, false, false, false, false, args); err != nil {
 		return nil, err
 	}
 	r.coordinator.step(membership.Consumed{Queue: r.partition})

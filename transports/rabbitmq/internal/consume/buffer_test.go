@@ -1,4 +1,4 @@
-package rabbitmq
+package consume
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package rabbitmq
+package consume
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
 )
 
-var errCancelled = errors.New("the broker cancelled the consumer, as it does when the queue is deleted or a message is held too long")
+var ErrCancelled = errors.New("the broker cancelled the consumer, as it does when the queue is deleted or a message is held too long")
 
 // consumer is one consumer on one channel. The broker does not say which
 // consumer is active, so ownership begins with the first delivery.
@@ -107,7 +107,7 @@ func (c *consumer) pump(ctx context.Context) error {
 
 func (c *consumer) whyEnded() error {
 	if !c.ch.IsClosed() && c.conn.Alive() {
-		return errCancelled
+		return ErrCancelled
 	}
 	return conn.CloseReason(c.closes)
 }

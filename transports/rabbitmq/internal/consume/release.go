@@ -1,4 +1,4 @@
-package rabbitmq
+package consume
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	successorTag = consumerTag + "-successor"
+	successorTag = Tag + "-successor"
 
 	// stepDownTimeout bounds the wait for the queue to move, which normally takes one round trip.
 	stepDownTimeout = 4 * time.Second
@@ -57,7 +57,7 @@ func (c *consumer) stepDown() error {
 	if c.untaken() == 0 {
 		last = uint64(c.progress.Unfinished[len(c.progress.Unfinished)-1])
 	}
-	moved, err := c.ch.Consume(c.queue, successorTag, false, false, false, false, amqp.Table{priorityArg: int32(membership.TopPriority)})
+	moved, err := c.ch.Consume(c.queue, successorTag, false, false, false, false, amqp.Table{PriorityArg: int32(membership.TopPriority)})
 	if err != nil {
 		return err
 	}
@@ -108,22 +108,22 @@ func (c *consumer) cancelInOrder() (err error) {
 	if err = c.ch.Qos(1, 0, false); err != nil {
 		return err
 	}
-	if c.successor, err = c.ch.Consume(c.queue, successorTag, false, false, false, false, amqp.Table{priorityArg: int32(membership.TopPriority)}); err != nil {
+	if c.successor, err = c.ch.Consume(c.queue, successorTag, false, false, false, false, amqp.Table{PriorityArg: int32(membership.TopPriority)}); err != nil {
 		return err
 	}
-	return c.ch.Cancel(consumerTag, false)
+	return c.ch.Cancel(Tag, false)
 }
 
-// fence returns once the queue has the acknowledgements sent on the channel. The broker
+// Fence returns once the queue has the acknowledgements sent on the channel. The broker
 // holds a burst of them back, and drops it if the channel closes; but consuming
 // and cancelling wait for the queue. Cancelling the real consumer instead would
 // start the next one ahead of the messages that this one has yet to give back.
-func fence(ch *amqp.Channel, queue string) error {
-	const tag = consumerTag + "-fence"
+func Fence(ch *amqp.Channel, queue string) error {
+	const tag = Tag + "-fence"
 	if err := ch.Qos(1, 0, false); err != nil {
 		return err
 	}
-	if _, err := ch.Consume(queue, tag, false, false, false, false, amqp.Table{priorityArg: int32(membership.FencePriority)}); err != nil {
+	if _, err := ch.Consume(queue, tag, false, false, false, false, amqp.Table{PriorityArg: int32(membership.FencePriority)}); err != nil {
 		return err
 	}
 	return ch.Cancel(tag, false)
@@ -131,7 +131,7 @@ func fence(ch *amqp.Channel, queue string) error {
 
 func (c *consumer) fence() error {
 	defer c.discardDeliveries()()
-	return fence(c.ch, c.queue)
+	return Fence(c.ch, c.queue)
 }
 
 func (c *consumer) close() {

@@ -18,6 +18,7 @@ import (
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/consume"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/deadletter"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/publish"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
@@ -103,13 +104,13 @@ func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, me
 // DeadLetter implements [transports.Transport]. Headers that do not fit the
 // broker's frame are shortened or dropped, and counted in lanebus-dead-headers-cut.
 func (t *Transport) DeadLetter(ctx context.Context, sub transports.Subscription, msg transports.Message) error {
-	return storeLetter(ctx, &t.client, sub, msg)
+	return deadletter.Store(ctx, &t.client, sub, msg)
 }
 
 // WalkDeadLetters implements [transports.DeadLetterWalker]. Walks of one
 // subscription take turns.
 func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
-	return walkLetters(ctx, &t.client, sub, visit)
+	return deadletter.Walk(ctx, &t.client, sub, visit)
 }
 
 // Tail implements [transports.Tailer] with a temporary queue, which takes the

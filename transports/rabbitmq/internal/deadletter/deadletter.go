@@ -1,4 +1,6 @@
-package rabbitmq
+// Package deadletter stores dead letters, and lists, redrives and purges them without
+// changing their order.
+package deadletter
 
 import (
 	"cmp"
@@ -13,8 +15,8 @@ import (
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 )
 
-// storeLetter stores a dead letter, and declares its queue again if that is gone.
-func storeLetter(ctx context.Context, t *consume.Client, sub transports.Subscription, msg transports.Message) error {
+// Store stores a dead letter, and declares its queue again if that is gone.
+func Store(ctx context.Context, t *consume.Client, sub transports.Subscription, msg transports.Message) error {
 	msg = letters.Sign(msg, ownerOf(sub))
 	// A missing queue would go unnoticed if anything else were bound to the exchange.
 	err := conn.Wrap(t.Declarer.FindDeadLetters(ctx, sub))

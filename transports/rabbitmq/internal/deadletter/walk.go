@@ -1,4 +1,4 @@
-package rabbitmq
+package deadletter
 
 import (
 	"cmp"
@@ -49,8 +49,8 @@ type walk struct {
 	removed   bool
 }
 
-// walkLetters visits the dead letters, oldest first, and does with each what visit says.
-func walkLetters(ctx context.Context, t *consume.Client, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
+// Walk visits the dead letters, oldest first, and does with each what visit says.
+func Walk(ctx context.Context, t *consume.Client, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
 	connection, err := t.Dialer.Dial(ctx, "dead letters "+sub.Name+"."+sub.Topic)
 	if err != nil {
 		return conn.Wrap(err)

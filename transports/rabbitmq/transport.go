@@ -20,6 +20,7 @@ import (
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/consume"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/deadletter"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/publish"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/tail"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/topology"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
@@ -118,7 +119,7 @@ func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscrip
 // subscription, with [transports.ErrNoSubscribers]: the broker would count the
 // tail as one, and confirm messages that nothing keeps.
 func (t *Transport) Tail(ctx context.Context, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
-	return runTail(ctx, &t.client, topic, from, ready, visit)
+	return tail.Run(ctx, &t.client, topic, from, ready, visit)
 }
 
 // Lag implements [transports.LagReader]. The broker counts only the messages

@@ -1,4 +1,5 @@
-package rabbitmq
+// Package tail shows what is published to a topic, and takes nothing from its subscriptions.
+package tail
 
 import (
 	"context"
@@ -22,8 +23,8 @@ const (
 	maxTailBacklog = 100_000
 )
 
-// runTail visits what is published to the topic from now on, through a temporary queue.
-func runTail(ctx context.Context, t *consume.Client, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
+// Run visits what is published to the topic from now on, through a temporary queue.
+func Run(ctx context.Context, t *consume.Client, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
 	if from.Start == transports.Earliest || !from.Time.IsZero() || from.Offsets != nil {
 		return conn.Wrap(topology.ErrNoHistory)
 	}

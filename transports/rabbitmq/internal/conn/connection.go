@@ -12,12 +12,14 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
+// How long the broker has to answer a close, a request, and a request during a stop.
 const (
 	GoodbyeTimeout = time.Second
 	replyTimeout   = time.Minute
 	LeaveTimeout   = transports.SettleTimeout - 2*GoodbyeTimeout
 )
 
+// ErrNoReply ends a connection whose broker has left a request unanswered.
 var ErrNoReply = errors.New("the broker did not answer in time")
 
 // Connection is one AMQP connection. It is never repaired, only replaced.
@@ -99,8 +101,10 @@ func (c *Connection) Explain(err error) error {
 	return c.reason
 }
 
+// Alive is false for good once the connection has ended.
 func (c *Connection) Alive() bool { return c.Socket.Life.Err() == nil && !c.Client.IsClosed() }
 
+// Alarm returns the resource alarm that blocks the connection, if there is one.
 func (c *Connection) Alarm() error {
 	if b := c.blocked.Load(); b != nil {
 		return fmt.Errorf("the broker blocks publishing (%s)", b.reason)

@@ -29,6 +29,7 @@ type Attempt[T any] struct {
 	Err   error
 }
 
+// Start runs work in a goroutine of the dialer's.
 func Start[T any](d *Dialer, work func() (T, error)) *Attempt[T] {
 	a := &Attempt[T]{done: make(chan struct{})}
 	if err := d.Spawn(func() { a.Value, a.Err = work(); close(a.done) }); err != nil {
@@ -38,6 +39,7 @@ func Start[T any](d *Dialer, work func() (T, error)) *Attempt[T] {
 	return a
 }
 
+// Finished reports that Value and Err are set.
 func (a *Attempt[T]) Finished() bool {
 	select {
 	case <-a.done:
@@ -47,6 +49,7 @@ func (a *Attempt[T]) Finished() bool {
 	}
 }
 
+// Wait returns the result. If ctx ends first, the work goes on.
 func (a *Attempt[T]) Wait(ctx context.Context) (value T, err error) {
 	if !a.Finished() {
 		select {
@@ -58,6 +61,7 @@ func (a *Attempt[T]) Wait(ctx context.Context) (value T, err error) {
 	return a.Value, a.Err
 }
 
+// Get returns the live connection. Callers that find none share one dial.
 func (l *Link) Get(ctx context.Context) (*Connection, error) {
 	if l.Dialer.Life.Err() != nil {
 		return nil, errClosed

@@ -56,6 +56,7 @@ func (l *ManagementLink) Get(ctx context.Context, paths []string) ([]any, error)
 	return bodies, nil
 }
 
+// UnlessSilent blames the broker for a request that has timed out.
 func UnlessSilent(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ErrNoReply

@@ -20,6 +20,7 @@ type Session struct {
 	Ch   *amqp.Channel
 }
 
+// Channel returns an open channel.
 func (s *Session) Channel() (*amqp.Channel, error) {
 	if s.Ch == nil || s.Ch.IsClosed() {
 		ch, err := s.Conn.Client.Channel()
@@ -31,12 +32,14 @@ func (s *Session) Channel() (*amqp.Channel, error) {
 	return s.Ch, nil
 }
 
+// Close leaves the connection open.
 func (s *Session) Close() {
 	if s.Ch != nil {
 		_ = s.Ch.Close() // nothing depends on it
 	}
 }
 
+// FindExchange is a passive declaration.
 func (s *Session) FindExchange(name string) error {
 	ch, err := s.Channel()
 	if err != nil {
@@ -45,6 +48,7 @@ func (s *Session) FindExchange(name string) error {
 	return ch.ExchangeDeclarePassive(name, amqp.ExchangeFanout, true, false, false, false, nil)
 }
 
+// FindQueue is a passive declaration, with the queue's counts.
 func (s *Session) FindQueue(name string) (amqp.Queue, error) {
 	ch, err := s.Channel()
 	if err != nil {

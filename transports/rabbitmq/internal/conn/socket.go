@@ -94,6 +94,7 @@ func (s *Socket) Cork() {
 	s.corks++
 }
 
+// Uncork sends what was gathered.
 func (s *Socket) Uncork() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -103,6 +104,7 @@ func (s *Socket) Uncork() {
 	}
 }
 
+// AwaitRoom waits while too much is yet to be sent.
 func (s *Socket) AwaitRoom(ctx context.Context) error {
 	for {
 		s.mu.Lock()
@@ -168,11 +170,13 @@ func (s *Socket) fail(cause error) {
 	_ = s.raw.Close() // it may be closed already
 }
 
+// Close drops whatever is yet to be sent.
 func (s *Socket) Close() error {
 	s.fail(net.ErrClosed)
 	return nil
 }
 
+// Signal wakes c's reader, and never waits.
 func Signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:

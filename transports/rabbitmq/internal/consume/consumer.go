@@ -12,6 +12,7 @@ import (
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
 )
 
+// ErrCancelled is why deliveries end while their channel stays open.
 var ErrCancelled = errors.New("the broker cancelled the consumer, as it does when the queue is deleted or a message is held too long")
 
 // consumer is one consumer on one channel. The broker does not say which

@@ -11,6 +11,7 @@ import (
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/membership"
 )
 
+// How a consumer is named and ranked at the broker.
 const (
 	Tag         = "lanebus"
 	PriorityArg = "x-priority"

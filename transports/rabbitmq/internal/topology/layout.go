@@ -14,6 +14,7 @@ import (
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
+// The prefetch of an ordered subscription, and the argument that holds its settings.
 const (
 	defaultPrefetch = 256
 	MaxPrefetch     = math.MaxUint16 // AMQP counts it in 16 bits
@@ -27,8 +28,10 @@ const (
 // The zero value is an unordered subscription, which pins neither.
 type Layout struct{ partitions, Prefetch int }
 
+// Ordered reports that each queue has one active consumer.
 func (l Layout) Ordered() bool { return l.partitions > 0 }
 
+// Queues names the backlog's queues, by partition.
 func (l Layout) Queues(sub transports.Subscription) []string {
 	if !l.Ordered() {
 		return []string{cmp.Or(sub.Queue, NamesOf(sub).shared())}

@@ -26,6 +26,7 @@ const (
 	consumerTimeout = 24 * 24 * time.Hour
 )
 
+// RoutingKeys are the buckets' numbers as text.
 var RoutingKeys = func() (keys [Buckets]string) {
 	for i := range keys {
 		keys[i] = strconv.Itoa(i)
@@ -37,17 +38,22 @@ var RoutingKeys = func() (keys [Buckets]string) {
 // colon and no subscription's has a dot, so nothing derived from it collides.
 type Names string
 
+// NamesOf returns the stem of a subscription's names.
 func NamesOf(sub transports.Subscription) Names { return Names(sub.Name + "." + sub.Topic + ":") }
 
 func (n Names) router() string         { return string(n) + "keys" }
 func (n Names) fallback() string       { return string(n) + "other-keys" }
-func (n Names) Members() string        { return string(n) + "members" }
 func (n Names) settings() string       { return string(n) + "settings" }
 func (n Names) source() string         { return string(n) + "source" }
 func (n Names) witness() string        { return string(n) + "witness" }
 func (n Names) shared() string         { return string(n) + "all" }
 func (n Names) partition(i int) string { return string(n) + strconv.Itoa(i) }
-func (n Names) Slot(i int) string      { return string(n) + "seat." + strconv.Itoa(i) }
+
+// Members names the exchange that carries announcements to the member slots.
+func (n Names) Members() string { return string(n) + "members" }
+
+// Slot names a member slot.
+func (n Names) Slot(i int) string { return string(n) + "seat." + strconv.Itoa(i) }
 
 // These markers repeat the settings in their names, for users who may only look.
 func (n Names) partitionsMarker(count int) string {

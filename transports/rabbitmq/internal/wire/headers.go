@@ -98,6 +98,7 @@ func headerBytes(p *amqp.Publishing) int {
 	return size
 }
 
+// FieldBytes is at least the size of a field on the wire.
 func FieldBytes(field any) int {
 	size := fieldOverhead
 	switch v := field.(type) {

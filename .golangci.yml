@@ -44,6 +44,50 @@ linters:
             - { pkg: github.com/lanebus/lanebus/handler, desc: a transport knows only the contract }
             - { pkg: github.com/lanebus/lanebus/outbox, desc: a transport knows only the contract }
             - { pkg: github.com/lanebus/lanebus/idempotency, desc: a transport knows only the contract }
+        rabbitmq-leaves:
+          files: ["**/rabbitmq/internal/wire/**", "**/rabbitmq/internal/conn/**", "**/rabbitmq/internal/membership/**", "!$test"]
+          list-mode: lax
+          deny:
+            - { pkg: github.com/lanebus/lanebus/transports/rabbitmq, desc: imports point one way; see docs/architecture.md }
+        rabbitmq-topology:
+          files: ["**/rabbitmq/internal/topology/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/conn
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/membership
+          deny:
+            - { pkg: github.com/lanebus/lanebus/transports/rabbitmq, desc: imports point one way; see docs/architecture.md }
+        rabbitmq-publish:
+          files: ["**/rabbitmq/internal/publish/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/wire
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/conn
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/topology
+          deny:
+            - { pkg: github.com/lanebus/lanebus/transports/rabbitmq, desc: imports point one way; see docs/architecture.md }
+        rabbitmq-consume:
+          files: ["**/rabbitmq/internal/consume/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/wire
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/conn
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/membership
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/topology
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/publish
+          deny:
+            - { pkg: github.com/lanebus/lanebus/transports/rabbitmq, desc: imports point one way; see docs/architecture.md }
+        rabbitmq-tools:
+          files: ["**/rabbitmq/internal/deadletter/**", "**/rabbitmq/internal/tail/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/wire
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/conn
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/topology
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/publish
+            - github.com/lanebus/lanebus/transports/rabbitmq/internal/consume
+          deny:
+            - { pkg: github.com/lanebus/lanebus/transports/rabbitmq, desc: imports point one way; see docs/architecture.md }
         bus:
           files: ["**/bus/*.go", "**/bus/internal/**", "!$test"]
           list-mode: strict
@@ -75,6 +119,7 @@ linters:
           list-mode: lax
           deny:
             - { pkg: github.com/rabbitmq/amqp091-go, desc: only the RabbitMQ transport links its client }
+            - { pkg: github.com/Azure/go-amqp, desc: only the RabbitMQ transport links its client }
         database-drivers:
           files: ["$all", "!**/pgx*/**", "!**/examples/**", "!**/cmd/**", "!**/integration/**", "!**/*test/**", "!$test"]
           list-mode: lax

@@ -108,12 +108,6 @@ func isEventString(text string) bool {
 // it, so a wrapper around a bus may pass the method on.
 func (b *Bus) Source() string { return b.opts.Source }
 
-// withSource gives a source to the events that lack one, in a copy. It happens
-// this late because a topic does not know its publisher.
-func withSource(msgs []transports.Message, source string) []transports.Message {
-	return eventsource.Fill(msgs, source)
-}
-
 // Unpack returns a wire message as middleware sees it, with its CloudEvents
 // envelope, binary or structured, moved into the Meta. It is for tools and
 // publish-side middleware. The error says that a structured envelope is broken.

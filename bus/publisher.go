@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/lanebus/lanebus/internal/eventsource"
 	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
 )
@@ -47,7 +48,8 @@ func (b *Bus) publish(ctx context.Context, msgs []transports.Message) error {
 	if err := transports.Check(msgs); err != nil {
 		return err
 	}
-	msgs = withSource(msgs, b.opts.Source)
+	// The source comes this late because a topic does not know its publisher.
+	msgs = eventsource.Fill(msgs, b.opts.Source)
 	b.conformity.check(b.opts.Logger, msgs)
 	return b.transport.Publish(ctx, msgs)
 }

@@ -65,15 +65,15 @@ func (u union[E]) add(declared AnyType) error {
 		return err
 	}
 	t := declared.erased()
-	switch twin := u.byGoType[t.goType].name; {
+	switch duplicate := u.byGoType[t.goType].name; {
 	case t.goType.Kind() == reflect.Interface:
 		return fmt.Errorf("type %q is the interface %v, want a concrete Go type", t.name, t.goType)
 	case !t.goType.AssignableTo(reflect.TypeFor[E]()):
 		return fmt.Errorf("type %q is a %v, which does not implement it", t.name, t.goType)
 	case u.byName[t.name].name != "":
 		return fmt.Errorf("type %q is listed twice", t.name)
-	case twin != "":
-		return fmt.Errorf("types %q and %q are both a %v, so publishing cannot tell them apart", twin, t.name, t.goType)
+	case duplicate != "":
+		return fmt.Errorf("types %q and %q are both a %v, so publishing cannot tell them apart", duplicate, t.name, t.goType)
 	}
 	u.byName[t.name], u.byGoType[t.goType] = t, t
 	return nil

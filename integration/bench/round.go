@@ -21,8 +21,8 @@ const (
 	minMessages = 10
 	maxMessages = 20_000_000
 
-	roundPatience   = 2 * time.Minute
-	cleanUpPatience = 30 * time.Second
+	roundTimeout   = 2 * time.Minute
+	cleanUpTimeout = 30 * time.Second
 )
 
 // round is one contender's turn: a new topic, and what was started on it.
@@ -130,8 +130,8 @@ func (s *settings) runRound(ctx context.Context, h heat, e entry, n, number int)
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	// A large round may run at a tenth of the expected rate.
-	patience := roundPatience + time.Duration(float64(n)/e.expect*10*float64(time.Second))
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	timeout := roundTimeout + time.Duration(float64(n)/e.expect*10*float64(time.Second))
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
 	r := &round{
@@ -163,7 +163,7 @@ func (s *settings) runRound(ctx context.Context, h heat, e entry, n, number int)
 // finish cleans up, also after an interrupt.
 func (r *round) finish(ctx context.Context) (err error) {
 	for _, finish := range slices.Backward(r.finishers) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpPatience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 		if fault := finish(ctx); fault != nil {
 			err = errors.Join(err, fmt.Errorf("clean up: %w", fault))
 		}

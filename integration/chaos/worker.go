@@ -24,7 +24,7 @@ type worker struct {
 
 	lives   int
 	process *servers.Process
-	doomed  *atomic.Bool // the end of this life is expected
+	ending  *atomic.Bool // the end of this life is expected
 }
 
 func (w *worker) Start(ctx context.Context) error {
@@ -43,10 +43,10 @@ func (w *worker) Start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	doomed := new(atomic.Bool)
-	w.process, w.doomed = process, doomed
+	ending := new(atomic.Bool)
+	w.process, w.ending = process, ending
 	w.stage.watchers.Go(func() {
-		if err := process.Wait(); !doomed.Load() {
+		if err := process.Wait(); !ending.Load() {
 			w.stage.abort(fmt.Errorf("%s ended by itself (%s)", life, describeExit(err)))
 		}
 	})
@@ -72,14 +72,14 @@ func (w *worker) Thaw()   { w.process.Thaw() }
 
 func (w *worker) Kill() {
 	if w.process != nil {
-		w.doomed.Store(true)
+		w.ending.Store(true)
 		w.process.Kill()
 	}
 }
 
 // Stop demands a clean end in bounded time, whatever else is broken.
 func (w *worker) Stop() {
-	w.doomed.Store(true)
+	w.ending.Store(true)
 	w.process.Signal(syscall.SIGTERM)
 	select {
 	case <-w.process.Done():

@@ -32,12 +32,18 @@ func Check(source string) error {
 	return nil
 }
 
-// Of returns a bus's source, which may be empty. Another publisher's is not known.
-func Of(publisher any) (source string, known bool) {
-	if b, ok := publisher.(interface{ Source() string }); ok {
-		return b.Source(), true
+// Decide returns the source for the events that have none of their own: the
+// sender's option, or else that of the bus which it publishes to, where "" stands
+// for each topic's default. It returns nil if there is no option and the
+// publisher, which may be nil, is not known to be a bus.
+func Decide(option string, publisher any) *string {
+	if option != "" {
+		return &option
 	}
-	return "", false
+	if b, ok := publisher.(interface{ Source() string }); ok {
+		return new(b.Source())
+	}
+	return nil
 }
 
 // Missing reports whether m is an event with no source.

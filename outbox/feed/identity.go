@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/lanebus/lanebus/internal/database"
 	"github.com/lanebus/lanebus/internal/eventsource"
@@ -14,30 +15,22 @@ import (
 // before the first of them is sent, so that a repeat from any process is the
 // same event.
 func (p *publisher[E]) giveSource(ctx context.Context, msgs []transports.Message) error {
-	for _, m := range msgs {
-		if !eventsource.Missing(m) {
-			continue
+	if !p.sourceRead && slices.ContainsFunc(msgs, eventsource.Missing) {
+		if err := p.readSource(ctx); err != nil {
+			return fmt.Errorf("keep the events' source: %w", err)
 		}
-		if !p.sourceRead {
-			if err := p.readSource(ctx); err != nil {
-				return fmt.Errorf("keep the events' source: %w", err)
-			}
-			p.sourceRead = true
-		}
-		if p.source != nil {
-			m.Headers[eventsource.Header] = eventsource.For(m.Topic, *p.source) // the collector's own copy
-		}
+		p.sourceRead = true
+	}
+	if p.source != nil {
+		copy(msgs, eventsource.Fill(msgs, *p.source))
 	}
 	return nil
 }
 
 func (p *publisher[E]) readSource(ctx context.Context) error {
-	offer, known := p.opts.Source, true
-	if offer == "" {
-		offer, known = eventsource.Of(p.to)
-	}
-	if known {
-		if err := p.store.OfferSource(ctx, p.name, offer); err != nil {
+	offer := eventsource.Decide(p.opts.Source, p.to)
+	if offer != nil {
+		if err := p.store.OfferSource(ctx, p.name, *offer); err != nil {
 			return err
 		}
 	}
@@ -48,8 +41,8 @@ func (p *publisher[E]) readSource(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if known && kept != offer {
-		p.log.Warn("feed: events keep the source that the feed first used; Reset with Options.Source changes it", "kept", kept, "configured", offer)
+	if offer != nil && kept != *offer {
+		p.log.Warn("feed: events keep the source that the feed first used; Reset with Options.Source changes it", "kept", kept, "configured", *offer)
 	}
 	p.source = &kept
 	return nil

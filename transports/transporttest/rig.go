@@ -14,8 +14,8 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-// patience bounds a whole test. Nothing is expected to come near it.
-const patience = 3 * time.Minute
+// testTimeout bounds a whole test. Nothing is expected to come near it.
+const testTimeout = 3 * time.Minute
 
 // note is the suite's message: the Seq-th of its key, from 1.
 type note struct {
@@ -33,7 +33,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, broker Broker) *rig {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	t.Cleanup(cancel)
 	r := &rig{T: t, broker: broker, ctx: ctx, sent: map[string]int{}}
 	r.topic = bus.Topic[note]{Name: r.newName(), Key: func(n note) string { return n.Key }, Partitions: 2}

@@ -51,7 +51,7 @@ type stream struct {
 }
 
 func (t *Transport) openStream(ctx context.Context, sub transports.Subscription) (stream, error) {
-	a := t.attachment(sub)
+	a := t.consumer(sub)
 	// Whichever side comes second to the hand-off owns the stream.
 	var (
 		s       stream
@@ -69,7 +69,7 @@ func (t *Transport) openStream(ctx context.Context, sub transports.Subscription)
 	return stream{}, err
 }
 
-func (t *Transport) subscribe(a *attachment, sub transports.Subscription) (stream, error) {
+func (t *Transport) subscribe(a *consumer, sub transports.Subscription) (stream, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.standing != nil {
@@ -98,7 +98,7 @@ func (t *Transport) subscribe(a *attachment, sub transports.Subscription) (strea
 }
 
 // handBack leaves a standing subscriber ready for the next call of Consume.
-func (a *attachment) handBack(p *pump, broken bool) error {
+func (a *consumer) handBack(p *pump, broken bool) error {
 	for _, position := range slices.Sorted(maps.Keys(p.held)) {
 		p.held[position].Nack()
 	}

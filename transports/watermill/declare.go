@@ -16,11 +16,11 @@ import (
 // comes to read them. Backends have made queues with it, so it is permanent.
 const deadLetterKeeper = "dead-letters"
 
-type attachmentKey struct{ topic, name string }
+type consumerKey struct{ topic, name string }
 
-// attachment is what a declared subscription holds until the transport closes.
+// consumer is what a declared subscription holds until the transport closes.
 // Its mutex is held across calls into the backend, so take it inside call only.
-type attachment struct {
+type consumer struct {
 	mu sync.Mutex
 
 	// keeper creates the dead-letter store, on a backend that can.
@@ -31,14 +31,14 @@ type attachment struct {
 	messages <-chan *message.Message
 }
 
-func (t *Transport) attachment(sub transports.Subscription) *attachment {
+func (t *Transport) consumer(sub transports.Subscription) *consumer {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	key := attachmentKey{sub.Topic, sub.Name}
-	if t.attachments[key] == nil {
-		t.attachments[key] = &attachment{}
+	key := consumerKey{sub.Topic, sub.Name}
+	if t.consumers[key] == nil {
+		t.consumers[key] = &consumer{}
 	}
-	return t.attachments[key]
+	return t.consumers[key]
 }
 
 // keeps reports whether a message published to topic is sure to be kept.
@@ -53,7 +53,7 @@ func (t *Transport) Declare(ctx context.Context, sub transports.Subscription) er
 	if err := t.checkSubscription(sub); err != nil {
 		return err
 	}
-	a := t.attachment(sub)
+	a := t.consumer(sub)
 	if _, err := t.call(ctx, func() error { return t.declare(a, sub) }); err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (t *Transport) checkSubscription(sub transports.Subscription) error {
 	return errors.Join(faults...)
 }
 
-func (t *Transport) declare(a *attachment, sub transports.Subscription) error {
+func (t *Transport) declare(a *consumer, sub transports.Subscription) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.standing == nil {
@@ -114,7 +114,7 @@ func errDeadLettersDropped(sub transports.Subscription) error {
 	return unsupported("the backend has no History and would drop dead letters: subscribe to %q first", sub.DeadLetters())
 }
 
-func (t *Transport) keepDeadLetters(a *attachment, sub transports.Subscription) error {
+func (t *Transport) keepDeadLetters(a *consumer, sub transports.Subscription) error {
 	if a.keeper == nil {
 		s, err := t.subscriberFor(transports.Subscription{Topic: sub.DeadLetters(), Name: deadLetterKeeper, Unordered: true})
 		if err != nil {

@@ -110,7 +110,7 @@ func (t *Transport) send(ctx context.Context, topic string, msgs []*message.Mess
 func (t *Transport) DeadLetter(ctx context.Context, sub transports.Subscription, msg transports.Message) error {
 	if !t.backend.History {
 		// With its queue gone, the backend would confirm the letter and drop it.
-		a := t.attachment(sub)
+		a := t.consumer(sub)
 		_, err := t.call(ctx, func() error {
 			a.mu.Lock()
 			defer a.mu.Unlock()

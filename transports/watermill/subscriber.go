@@ -43,7 +43,7 @@ type Subscriber struct {
 
 	mu      sync.Mutex
 	closed  bool
-	outlets map[*outlet]struct{}
+	outputs map[*output]struct{}
 	running sync.WaitGroup
 }
 
@@ -56,7 +56,7 @@ var (
 // of each topic, as a consumer group would. It needs no [bus.Bus.Run]. Close it
 // before b, so that what was acknowledged last is recorded.
 func NewSubscriber(b *bus.Bus, name string, opts *SubscriberOptions) *Subscriber {
-	s := &Subscriber{bus: b, name: name, outlets: map[*outlet]struct{}{}}
+	s := &Subscriber{bus: b, name: name, outputs: map[*output]struct{}{}}
 	if opts != nil {
 		s.opts = *opts
 	}
@@ -90,19 +90,19 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 		o.stop()
 		return nil, errClosed
 	}
-	s.outlets[o] = struct{}{}
+	s.outputs[o] = struct{}{}
 	s.running.Go(func() {
 		o.run()
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.outlets, o)
+		delete(s.outputs, o)
 	})
 	return o.messages, nil
 }
 
 // declare gives the subscription a bus of its own over the shared connection,
 // because Watermill ends subscriptions one by one and a bus ends them together.
-func (s *Subscriber) declare(ctx context.Context, topic string) (*outlet, error) {
+func (s *Subscriber) declare(ctx context.Context, topic string) (*output, error) {
 	s.mu.Lock()
 	closed := s.closed
 	s.mu.Unlock()
@@ -112,7 +112,7 @@ func (s *Subscriber) declare(ctx context.Context, topic string) (*outlet, error)
 	if s.bus == nil {
 		return nil, errors.New("watermill: the bus is nil")
 	}
-	o := &outlet{messages: make(chan *message.Message)}
+	o := &output{messages: make(chan *message.Message)}
 	o.life, o.stop = context.WithCancel(ctx)
 	var err error
 	if o.bus, err = bus.New(borrowed{s.bus.Transport(), o.stop}, &s.opts.Bus); err == nil {
@@ -131,13 +131,13 @@ func (s *Subscriber) declare(ctx context.Context, topic string) (*outlet, error)
 // itself does not know of.
 func (s *Subscriber) Health(ctx context.Context) error {
 	s.mu.Lock()
-	closed, outlets := s.closed, slices.Collect(maps.Keys(s.outlets))
+	closed, outputs := s.closed, slices.Collect(maps.Keys(s.outputs))
 	s.mu.Unlock()
 	if closed {
 		return errClosed
 	}
 	var faults []error
-	for _, o := range outlets {
+	for _, o := range outputs {
 		faults = append(faults, o.bus.Health(ctx))
 	}
 	return errors.Join(faults...)
@@ -148,7 +148,7 @@ func (s *Subscriber) Health(ctx context.Context) error {
 func (s *Subscriber) Close() error {
 	s.mu.Lock()
 	s.closed = true
-	for o := range s.outlets {
+	for o := range s.outputs {
 		o.stop()
 	}
 	s.mu.Unlock()

@@ -57,10 +57,10 @@ type Transport struct {
 	slots chan struct{}
 	calls sync.WaitGroup
 
-	mu          sync.Mutex
-	attachments map[attachmentKey]*attachment
-	subscribed  map[string]bool // by topic
-	open        map[*tracked]struct{}
+	mu         sync.Mutex
+	consumers  map[consumerKey]*consumer
+	subscribed map[string]bool // by topic
+	open       map[*tracked]struct{}
 
 	closeOnce sync.Once
 	closeErr  error
@@ -77,8 +77,8 @@ func New(publisher message.Publisher, newSubscriber SubscriberFunc, backend Back
 	}
 	t := &Transport{
 		publisher: publisher, newSubscriber: newSubscriber, backend: backend,
-		slots:       make(chan struct{}, maxCalls),
-		attachments: map[attachmentKey]*attachment{}, subscribed: map[string]bool{}, open: map[*tracked]struct{}{},
+		slots:     make(chan struct{}, maxCalls),
+		consumers: map[consumerKey]*consumer{}, subscribed: map[string]bool{}, open: map[*tracked]struct{}{},
 	}
 	t.life, t.end = context.WithCancel(context.Background())
 	return t, nil

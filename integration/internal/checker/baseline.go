@@ -22,7 +22,7 @@ func Baseline(t testing.TB) {
 		goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"),
 	}
 	t.Cleanup(func() {
-		deadline := time.Now().Add(baselinePatience)
+		deadline := time.Now().Add(baselineTimeout)
 		for {
 			leak, opened := goleak.Find(known...), 0
 			for socket := range sockets() {
@@ -42,7 +42,7 @@ func Baseline(t testing.TB) {
 	})
 }
 
-var baselinePatience = 30 * time.Second
+var baselineTimeout = 30 * time.Second
 
 func sockets() map[string]bool {
 	open := map[string]bool{}

@@ -143,8 +143,8 @@ func (s *spy) Cleanup(f func())      { s.cleanup = f }
 func (s *spy) Errorf(string, ...any) { s.failed = true }
 
 func TestBaselineFindsLeaks(t *testing.T) {
-	patience := baselinePatience
-	t.Cleanup(func() { baselinePatience = patience })
+	patience := baselineTimeout
+	t.Cleanup(func() { baselineTimeout = patience })
 	leaks := func(leak func(t *testing.T)) (failed bool) {
 		t.Run("", func(t *testing.T) {
 			s := &spy{TB: t}
@@ -158,7 +158,7 @@ func TestBaselineFindsLeaks(t *testing.T) {
 	if leaks(func(*testing.T) {}) {
 		t.Error("found a leak where there is none")
 	}
-	baselinePatience = 0
+	baselineTimeout = 0
 	if !leaks(func(t *testing.T) { go func() { <-t.Context().Done() }() }) {
 		t.Error("missed a goroutine")
 	}

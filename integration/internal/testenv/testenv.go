@@ -17,8 +17,8 @@ import (
 	"github.com/lanebus/lanebus/integration/internal/servers"
 )
 
-// patience bounds every wait. It is long because test machines are often busy.
-const patience = 90 * time.Second
+// waitTimeout bounds every wait. It is long because test machines are often busy.
+const waitTimeout = 90 * time.Second
 
 // Broker is one of the real brokers.
 type Broker struct {
@@ -59,14 +59,14 @@ func Name(t testing.TB) string {
 // error if that takes too long. It is for state that sends no signal.
 func Eventually(t testing.TB, what string, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitTimeout)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			t.Fatalf("waited %v for %s: %v", patience, what, err)
+			t.Fatalf("waited %v for %s: %v", waitTimeout, what, err)
 		}
 		time.Sleep(pause)
 	}
@@ -100,5 +100,5 @@ func uniqueName(t testing.TB, separator rune) string {
 // housekeeping is a context for work around a test, whose own has ended by the
 // time its clean-ups run.
 func housekeeping() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), patience)
+	return context.WithTimeout(context.Background(), waitTimeout)
 }

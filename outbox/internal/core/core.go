@@ -106,9 +106,7 @@ func Open(ctx context.Context, db sqlstore.DB, opts *Options) (*Handle, error) {
 	}
 	r.Logger = r.Logger.With("table", table.Name())
 	o := &Box{Outbox: db.Dialect.Outbox(db, table, r.Lease), DB: db, opts: r, opened: time.Now()}
-	if r.Source != "" {
-		o.Source.Store(&r.Source)
-	}
+	o.Source.Store(eventsource.Decide(r.Source, nil))
 	return &Handle{o}, nil
 }
 
@@ -124,8 +122,8 @@ func Schema(d sqlstore.Dialect, opts *Options) (string, error) {
 // Relay runs one until ctx ends.
 func (o *Box) Relay(ctx context.Context, to bus.Publisher) error {
 	// This process's writers take the publisher's source too, which saves the relay an update.
-	if source, known := eventsource.Of(to); known && o.opts.Source == "" {
-		o.Source.Store(&source)
+	if source := eventsource.Decide(o.opts.Source, to); source != nil {
+		o.Source.Store(source)
 	}
 	o.RelayedTo.Store(&to)
 	wake := make(chan struct{}, 1)

@@ -16,8 +16,8 @@ var (
 	errStopping = handler.Unavailable(errors.New("watermill: the subscription is ending"))
 )
 
-// outlet turns one subscription's handler calls into a Watermill channel.
-type outlet struct {
+// output turns one subscription's handler calls into a Watermill channel.
+type output struct {
 	bus  *bus.Bus
 	life context.Context //nolint:containedctx // Subscribe's context is the subscription's life
 	stop context.CancelFunc
@@ -28,7 +28,7 @@ type outlet struct {
 
 // run closes the channel only after the drain, because a Router then closes the
 // publisher that its running handlers need.
-func (o *outlet) run() {
+func (o *output) run() {
 	_ = o.bus.Run(o.life) // it fails only on a bus that is closed or running, and this one is private
 	o.stop()
 	o.sending.Lock()
@@ -36,7 +36,7 @@ func (o *outlet) run() {
 	close(o.messages)
 }
 
-func (o *outlet) handle(ctx context.Context, m handler.Message[[]byte]) error {
+func (o *output) handle(ctx context.Context, m handler.Message[[]byte]) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	msg := toWatermill(bus.Pack(m))
@@ -58,7 +58,7 @@ func (o *outlet) handle(ctx context.Context, m handler.Message[[]byte]) error {
 	return errStopping
 }
 
-func (o *outlet) send(ctx context.Context, msg *message.Message) error {
+func (o *output) send(ctx context.Context, msg *message.Message) error {
 	o.sending.RLock()
 	defer o.sending.RUnlock()
 	if o.life.Err() != nil {

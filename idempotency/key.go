@@ -18,8 +18,8 @@ type Key string
 // each, or a transactional handler behind the middleware would take its own
 // claim for a duplicate.
 const (
-	kindMark  = 'm'
-	kindClaim = 'c'
+	kindRecord = 'm'
+	kindClaim  = 'c'
 )
 
 const (

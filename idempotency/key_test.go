@@ -15,7 +15,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func markOf(opts *Options, meta handler.Meta) Key {
 	o := opts.resolve()
-	return o.keyOf(kindMark, &meta)
+	return o.keyOf(kindRecord, &meta)
 }
 
 func TestKeyIsTheHeaderInAnyCaseElseTheID(t *testing.T) {
@@ -96,7 +96,7 @@ func TestStoredKeysNeverChange(t *testing.T) {
 	}
 	o := new(Options).resolve()
 	for _, s := range samples {
-		if mark, claim := o.keyOf(kindMark, &s.Meta), o.keyOf(kindClaim, &s.Meta); mark != s.Mark || claim != s.Claim {
+		if mark, claim := o.keyOf(kindRecord, &s.Meta), o.keyOf(kindClaim, &s.Meta); mark != s.Mark || claim != s.Claim {
 			t.Errorf("%+v has keys %q and %q", s, mark, claim)
 		}
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/lanebus/lanebus/internal/attempt"
 )
 
-// TxStore keeps the marks of [Transactional] in the database that handlers write to.
+// TxStore keeps the records of [Transactional] in the database that handlers write to.
 type TxStore[Tx any] interface {
-	// Once marks key and calls work in one transaction, which it commits if work
+	// Once records key and calls work in one transaction, which it commits if work
 	// returns nil and rolls back otherwise, also on a panic. If key is marked
 	// already it returns nil without calling work. While another transaction
 	// holds key it waits or fails. An empty key is never marked.
@@ -21,7 +21,7 @@ type TxStore[Tx any] interface {
 }
 
 // Transactional returns a handler that runs h once for each key, in a
-// transaction that also holds the key's mark. h must leave committing and
+// transaction that also holds the key's record. h must leave committing and
 // rolling back to it. Nil commits; every other result rolls back,
 // [handler.Ignore] included. It panics on a nil argument or a bad option.
 func Transactional[Tx, T any](store TxStore[Tx], h func(context.Context, Tx, handler.Message[T]) error, opts *Options) handler.Func[T] {
@@ -30,7 +30,7 @@ func Transactional[Tx, T any](store TxStore[Tx], h func(context.Context, Tx, han
 	}
 	o := opts.resolve()
 	return func(ctx context.Context, m handler.Message[T]) error {
-		key, ran := o.keyOf(kindMark, &m.Meta), false
+		key, ran := o.keyOf(kindRecord, &m.Meta), false
 		ctx = call.With(ctx, nameOf(key, &m.Meta))
 		err := store.Once(ctx, key, func(tx Tx) error {
 			ran = true

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -142,28 +141,17 @@ func (l *parkingLot) write(ctx context.Context, dest []any, statement string, ar
 	statement, args = l.spell(statement), append([]any{l.id}, args...)
 	for failures := 1; ; failures++ {
 		err := database.Get(ctx, l.db.DB, dest, statement, args...)
-		if code := parkingErrorCode(err); code != "40001" && code != "40P01" && code != "23505" || !parkingRetry.Wait(ctx, failures) {
+		if code := sqlState(err); code != "40001" && code != "40P01" && code != "23505" || !parkingRetry.Wait(ctx, failures) {
 			return err
 		}
 	}
-}
-
-func parkingErrorCode(err error) string {
-	type serverError interface {
-		error
-		SQLState() string
-	}
-	if e, ok := errors.AsType[serverError](err); ok {
-		return e.SQLState()
-	}
-	return ""
 }
 
 // doubtful adds [parking.ErrUnknown] unless err proves that nothing was committed.
 // database/sql repeats a statement of lib/pq whose connection broke, so of all
 // failures to connect only pgx's prove it.
 func doubtful(err error) error {
-	code := parkingErrorCode(err)
+	code := sqlState(err)
 	class := code[:min(len(code), 2)]
 	refused := code != "" && !strings.Contains("08 25 28 3D 53 57 58 XX", class) || code == "53100"
 	if err == nil || refused || strings.Contains(err.Error(), "failed to connect to") {

@@ -29,6 +29,7 @@ func (s *scene) handleBatches(size int, opts bus.SubscribeOptions, h func(texts 
 		s.note(strings.Join(texts, ","))
 		return h(texts)
 	}, bus.Batch{Size: size, Wait: time.Second}, &opts))
+	s.pass(0) // as in handle
 }
 
 func succeed([]string) error { return nil }

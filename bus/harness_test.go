@@ -114,6 +114,7 @@ func (s *scene) handle(opts bus.SubscribeOptions, h handler.Func[string]) {
 		s.note(m.Data)
 		return h(ctx, m)
 	}, &opts))
+	synctest.Wait() // a member's start tries the failing keys, and must not find the test's
 }
 
 func (s *scene) send(texts string) {

@@ -83,6 +83,7 @@ func checkParking(store ParkingStore) error {
 
 const (
 	subjectNoStore = "parked keys cannot be read"
+	subjectDrain   = "parked keys cannot be drained"
 	subjectParking = "messages cannot be parked"
 )
 
@@ -106,6 +107,8 @@ func (s *subscription) parkingStalls(found map[string]stall) {
 		found[subjectNoStore] = stall{status.CannotAdmit, scopeProcess}
 	} else if status.CannotRead != nil {
 		found[subjectNoStore] = stall{status.CannotRead, scopePartition}
+	} else if status.CannotDrain != nil {
+		found[subjectDrain] = stall{status.CannotDrain, scopePartition}
 	}
 	if status.CannotPark != nil {
 		found[subjectParking] = stall{status.CannotPark, scopePartition}

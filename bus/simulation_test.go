@@ -73,12 +73,6 @@ type process struct {
 	thaw, seen    time.Time
 }
 
-// logProcess looks like a log to the bus.
-type logProcess struct {
-	*process
-	transports.Rewinder
-}
-
 func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{
 		T: t, lot: new(parking.Memory).Lot(parking.Subscription{}), rand: rand.New(rand.NewPCG(seed, 0)),
@@ -106,11 +100,7 @@ func (w *world) publish(key string, n int) {
 
 func (w *world) join() *process {
 	p := &process{w: w, seen: time.Now()}
-	var transport transports.Transport = p
-	if w.isLog {
-		transport = logProcess{process: p}
-	}
-	b, err := bus.New(transport, &bus.Options{Logger: quiet})
+	b, err := bus.New(p, &bus.Options{Logger: quiet})
 	topic := bus.Topic[[]byte]{Name: "sim"}
 	opts := &bus.SubscribeOptions{
 		Window: 12, ListenerCount: 6, Retry: bus.Retry{MaxAttempts: 2},
@@ -315,7 +305,7 @@ func (p *process) exchange(partition int, a *assignment, member transports.Membe
 	}
 	for ; a.next < len(log); a.next++ {
 		if r := log[a.next]; !r.acked {
-			if a.Offer([]transports.Delivery{{Message: r.Message, Position: int64(a.next), Redelivered: r.delivered}}) == 0 {
+			if a.Offer([]transports.Delivery{{Message: r.Message, Position: int64(a.next), FixedPosition: w.isLog, Redelivered: r.delivered}}) == 0 {
 				break
 			}
 			r.delivered = true

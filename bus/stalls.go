@@ -40,7 +40,7 @@ const (
 
 var stallSubjects = [...]string{
 	subjectOverdue, subjectDeadLetters, subjectUnavailable, subjectFailing, subjectHung, subjectNoListener, subjectStalled,
-	subjectNoStore, subjectParking,
+	subjectNoStore, subjectDrain, subjectParking,
 }
 
 // logFailingAfter lets a run of ordinary retries pass without a warning.

@@ -113,11 +113,15 @@ type Delivery struct {
 	// Position is an offset or a delivery tag.
 	Position int64
 
+	// FixedPosition says that each delivery of this message has the same
+	// Position, as in a log. Parking then knows a copy by it.
+	FixedPosition bool
+
 	// RoutingKey is for traces, on a broker that has such a thing.
 	RoutingKey string
 
 	// Redelivered says that the broker has delivered this very message before.
-	// A log need not set it. Parking uses it to tell a copy from an equal message.
+	// FixedPosition makes it needless. Parking uses it to tell a copy from an equal message.
 	Redelivered bool
 
 	// Err says that the wire format could not be read. The bus dead-letters

@@ -69,7 +69,7 @@ func encoded(e sarama.Encoder) ([]byte, error) {
 
 // deliver turns a stored record into a delivery of the given topic.
 func (t *Transport) deliver(topic string, r stored) transports.Delivery {
-	d := transports.Delivery{Message: decode(topic, r.Record, r.stamp), Position: r.offset}
+	d := transports.Delivery{Message: decode(topic, r.Record, r.stamp), Position: r.offset, FixedPosition: true}
 	if t.opts.Marshaler == nil || d.Tombstone {
 		return d
 	}

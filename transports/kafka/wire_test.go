@@ -59,7 +59,7 @@ func TestDefaultFormatIsWatermills(t *testing.T) {
 		if _, err := e.marshal(theirs.opts.Marshaler, &m, &slow); err != nil || !reflect.DeepEqual(fast, slow) {
 			t.Errorf("we write %+v, and Watermill %+v (%v)", fast, slow, err)
 		}
-		if got := theirs.deliver("orders", stored{Record: &fast, stamp: stamp}); !reflect.DeepEqual(got, transports.Delivery{Message: m}) {
+		if got := theirs.deliver("orders", stored{Record: &fast, stamp: stamp}); !reflect.DeepEqual(got, transports.Delivery{Message: m, FixedPosition: true}) {
 			t.Errorf("Watermill reads %+v", got)
 		}
 	}

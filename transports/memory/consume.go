@@ -115,7 +115,7 @@ func (o *ownership) exchange() bool {
 	o.settle()
 	for b.offered < len(b.entries) {
 		for _, e := range b.entries[b.offered:min(b.offered+offerBatch, len(b.entries))] {
-			o.batch = append(o.batch, transports.Delivery{Message: e.Message, Position: e.position})
+			o.batch = append(o.batch, transports.Delivery{Message: e.Message, Position: e.position, FixedPosition: true})
 		}
 		taken, all := o.window.Offer(o.batch), len(o.batch)
 		clear(o.batch)

@@ -15,7 +15,6 @@ type diversion struct {
 	token    int64         // see [Backlog.Token]
 	mayExist bool          // a write that would have made the row has an unknown outcome
 	writing  bool          // a [Backlog] is out, which pins the lane
-	ran      chan int      // see [Backlog.Ran]
 }
 
 // Backlog is the front of a diverted lane. Its messages stay unfinished, and a
@@ -28,9 +27,9 @@ type Backlog struct {
 	// Park is set if the key is new to the store.
 	Park *parking.Rest
 
-	// Ran is set if the first deliveries are in a handler, which a key that hangs
-	// would never leave. It receives how many of them that handler finished.
-	Ran <-chan int
+	// Running is set if the first deliveries are in a handler, which a key that
+	// hangs would never leave.
+	Running *Running
 
 	// Token is the same for each try at making the key's row, and new otherwise.
 	Token int64
@@ -122,8 +121,10 @@ func (s *Scheduler) Collect(messages, bytes int) (backlogs []Backlog) {
 			messages, bytes = messages-1, bytes-it.size
 		}
 		if first.running {
-			l.ran = make(chan int, 1)
-			b.Ran = l.ran
+			if l.running == nil {
+				l.running = &Running{window: first.window, job: l.job, finished: make(chan int, 1)}
+			}
+			b.Running = l.running
 		}
 		l.writing = true
 		b.Window.running++
@@ -173,7 +174,8 @@ func (s *Scheduler) Settle(b *Backlog, how Settlement) {
 	case how == Stored:
 		s.parked[l.key], l.park, l.mayExist, l.failure = struct{}{}, nil, false, Failure{}
 	case how == Uncertain:
-		l.mayExist = true
+		// The lane may empty and be forgotten before the next try.
+		s.parked[l.key], l.mayExist = struct{}{}, true
 	case how == Live && l.park == nil:
 		delete(s.parked, l.key)
 		s.undivert(l)
@@ -196,6 +198,9 @@ func (s *Scheduler) Settle(b *Backlog, how Settlement) {
 }
 
 func (s *Scheduler) undivert(l *lane) {
+	if l.running != nil {
+		l.running.stopTimer()
+	}
 	l.diversion = diversion{}
 	delete(s.diverted, l)
 }

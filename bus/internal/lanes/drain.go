@@ -2,6 +2,7 @@ package lanes
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/lanebus/lanebus/internal/parking"
@@ -10,8 +11,9 @@ import (
 // Drain runs the messages of one parked key, under one lease. It is a window
 // with one lane, apart from the key's live one, and it is bounded by its caller.
 type Drain struct {
-	w   *Window
-	key string
+	w       *Window
+	key     string
+	adopted *Running
 }
 
 // DrainState is how far a [Drain] has come.
@@ -36,7 +38,7 @@ func (s *Scheduler) OpenDrain(ctx context.Context, key string, limit int, change
 	if s.stopped {
 		w.revoke()
 	}
-	return &Drain{w, key}
+	return &Drain{w: w, key: key}
 }
 
 // Offer takes all of messages, unless the drain is stopping. first is the state
@@ -85,7 +87,20 @@ func (d *Drain) Revoke() { d.w.Revoke() }
 func (d *Drain) Lose() {
 	d.w.s.mu.Lock()
 	defer d.w.s.mu.Unlock()
-	d.w.close(ErrLeaseLost)
+	if d.w.close(ErrLeaseLost); d.adopted != nil {
+		d.adopted.cancel()
+	}
+}
+
+// Adopt puts the key's live handler under the drain's lease, so that Lose cancels it.
+func (d *Drain) Adopt(r *Running) {
+	d.w.s.mu.Lock()
+	defer d.w.s.mu.Unlock()
+	d.adopted = r
+	if errors.Is(context.Cause(d.w.ctx), ErrLeaseLost) {
+		r.cancel()
+	}
+	r.stopTimer()
 }
 
 // FromStore reports that the item came through a [Drain].

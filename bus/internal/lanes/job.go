@@ -85,6 +85,7 @@ type Item struct {
 	Trial bool
 
 	window     *Window
+	ctx        context.Context //nolint:containedctx // its job's, if that can be cancelled apart from its window
 	partition  int
 	prev, next *Item // in the window, by position
 	lane       *lane // nil once the item has left its lane
@@ -97,8 +98,13 @@ type Item struct {
 	stored     bool // the store has a copy of it, made while it ran
 }
 
-// Context ends when the item's ownership is lost or its drain times out.
-func (it *Item) Context() context.Context { return it.window.ctx }
+// Context ends when the item's ownership or its key's lease is lost, or its drain times out.
+func (it *Item) Context() context.Context {
+	if it.ctx != nil {
+		return it.ctx
+	}
+	return it.window.ctx
+}
 
 // Partition returns the partition that delivered the item.
 func (it *Item) Partition() int { return it.partition }
@@ -119,6 +125,8 @@ type Job struct {
 
 	// Clock is set by the runner while a call with a timeout runs.
 	Clock atomic.Pointer[attempt.Clock]
+
+	contexts map[*Window]jobContext // guarded by the scheduler's mutex
 }
 
 // Runner does the work of a job.

@@ -19,6 +19,7 @@ type lane struct {
 	bytes         int
 	state         laneState
 	job           *Job      // the latest that took its items
+	running       *Running  // set while the parker knows of that job
 	started       time.Time // when a snapshot first saw the running attempt
 	startedAt     int64     // the scheduler's count of successes then
 	since         time.Time // when its first message arrived

@@ -76,7 +76,9 @@ func (s *Scheduler) take(job *Job) bool {
 		}
 		l.state, l.job, l.started = laneRunning, job, time.Time{}
 		for it := l.head; it != nil && len(job.Items) < s.cfg.BatchSize; it = it.behind {
-			it.running = true
+			if it.running = true; s.cfg.Parking && !l.draining {
+				it.ctx = job.contextFor(it.window)
+			}
 			it.window.running++
 			job.Items = append(job.Items, it)
 			job.Results = append(job.Results, Result{})
@@ -165,9 +167,9 @@ func (s *Scheduler) completeLane(l *lane, items []*Item, results []Result) {
 	if inStore {
 		s.sweep(l, func(it *Item) bool { return it.stored })
 	}
-	if l.ran != nil {
-		l.ran <- finished
-		l.ran = nil
+	if l.running != nil {
+		l.running.end(finished)
+		l.running = nil
 	}
 	for _, w := range leaving {
 		if w.closeIfDrained(); w.draining {

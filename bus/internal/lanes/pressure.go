@@ -28,7 +28,7 @@ type WindowPressure struct {
 type LanePressure struct {
 	Key             string
 	Messages, Bytes int
-	Failing         bool
+	Failing         bool // for more than a blip
 
 	// Burst says that its messages came in a row, and not among other keys'.
 	Burst bool
@@ -88,7 +88,7 @@ func (s *Scheduler) Pressure() (p Pressure) {
 		if w := crowded[l.tail.window]; w != nil {
 			w.Messages, w.Bytes = w.Messages+l.size, w.Bytes+l.bytes
 			w.Lanes = append(w.Lanes, LanePressure{
-				Key: l.key, Messages: l.size, Bytes: l.bytes, Failing: l.failure.Count > 0, Burst: 4*l.inARow >= 3*(l.taken-1),
+				Key: l.key, Messages: l.size, Bytes: l.bytes, Failing: l.failure.Count >= Persistent, Burst: 4*l.inARow >= 3*(l.taken-1),
 			})
 		}
 	}

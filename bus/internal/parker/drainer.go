@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lanebus/lanebus/bus/internal/lanes"
 	"github.com/lanebus/lanebus/internal/parking"
 )
 
@@ -28,7 +29,7 @@ type adoption struct {
 	key     string
 	token   int64
 	asked   time.Time
-	ran     <-chan int
+	handler *lanes.Running
 	entries []parking.Entry // begins with those that were running
 }
 
@@ -86,6 +87,9 @@ func (d *drainer) run(ctx, calls context.Context, written <-chan struct{}) {
 		if err == nil && ctx.Err() == nil {
 			err = d.acquire(ctx)
 		}
+		if ctx.Err() == nil {
+			d.update(func(s *Status) { s.CannotDrain = err })
+		}
 		gap := roundGap
 		if err != nil {
 			gap = pollInterval / 4
@@ -130,7 +134,8 @@ func (d *drainer) takeAdopted() {
 	d.mu.Unlock()
 	for _, a := range adopted {
 		l := d.open(a.key, a.token, parking.State{Reason: parking.ReasonBusy}, a.asked)
-		l.ran, l.running = a.ran, a.entries
+		l.ran, l.running = a.handler.Finished(), a.entries
+		l.drain.Adopt(a.handler)
 	}
 }
 

@@ -3,7 +3,6 @@ package parker
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -31,7 +30,10 @@ type ownership struct {
 // admit opens the windows that knock. An owner is recorded before the keys are
 // read, so the last owner can park none behind its back.
 func (w *writer) admit(ctx context.Context) {
-	var fresh []*lanes.Window
+	var (
+		fresh   []*lanes.Window
+		waiting bool
+	)
 	for _, window := range w.lanes.Knocking() {
 		o := w.owners[window]
 		if o == nil {
@@ -42,6 +44,7 @@ func (w *writer) admit(ctx context.Context) {
 		case o.admitted:
 			w.nextPoll = time.Now()
 		case time.Now().Before(o.notBefore):
+			waiting = true
 			w.wakeAt(o.notBefore)
 		default:
 			fresh = append(fresh, window)
@@ -63,7 +66,7 @@ func (w *writer) admit(ctx context.Context) {
 			w.collectSoon()
 		}
 	}
-	if fresh != nil || !slices.ContainsFunc(slices.Collect(maps.Values(w.owners)), func(o *ownership) bool { return !o.admitted }) {
+	if fresh != nil || !waiting {
 		w.update(func(s *Status) { s.CannotAdmit = err })
 	}
 }

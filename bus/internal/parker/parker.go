@@ -59,9 +59,6 @@ type Parker struct {
 	lanes *lanes.Scheduler
 	guard *guard
 
-	// isLog says that a message's position is the same in each delivery.
-	isLog bool
-
 	due chan struct{} // a key may be waiting for a lease
 
 	mu      sync.Mutex
@@ -74,14 +71,13 @@ type Status struct {
 	Usage parking.Usage
 
 	// CannotAdmit keeps a partition from starting, CannotPark may keep one waiting,
-	// and CannotRead keeps parked keys from draining.
-	CannotAdmit, CannotPark, CannotRead error
+	// and CannotRead or CannotDrain keeps parked keys from draining.
+	CannotAdmit, CannotPark, CannotRead, CannotDrain error
 }
 
 // New returns a parker that needs [Parker.Attach].
 func New(cfg Config) *Parker {
 	p := &Parker{Config: cfg, due: make(chan struct{}, 1)}
-	_, p.isLog = cfg.Transport.(transports.Rewinder)
 	p.guard = newGuard(p)
 	if n, ok := cfg.Lot.(parking.Notifier); ok {
 		n.OnDue(func() { signal(p.due) })

@@ -21,6 +21,10 @@ const (
 	gatherEnough  = 128
 	pressureEvery = 5 * time.Millisecond
 
+	// lookUpsAtLimit bounds the refused keys that one round asks the store about.
+	// Backlogs come in random order, so each gets its turn.
+	lookUpsAtLimit = 16
+
 	// troubleTime is how long a failed append is reported if none follows it.
 	troubleTime = 15 * time.Second
 )
@@ -103,11 +107,11 @@ func (w *writer) append(ctx context.Context) {
 	if !w.failedAt.IsZero() && time.Since(w.failedAt) > troubleTime {
 		w.report(nil)
 	}
-	backlogs := w.lanes.Collect(appendMessages, appendBytes)
+	backlogs := w.lanes.Collect(w.room())
 	if backlogs == nil {
 		return
 	}
-	backlogs, appends, refusal := w.withinLimits(backlogs)
+	backlogs, appends, refusal := w.withinLimits(ctx, backlogs)
 	var (
 		results []parking.Appended
 		err     error
@@ -148,9 +152,19 @@ func (w *writer) report(err error) {
 	w.update(func(s *Status) { s.CannotPark = err })
 }
 
-// withinLimits refuses the backlogs that do not fit, and returns the others with their appends.
-func (w *writer) withinLimits(backlogs []lanes.Backlog) (fit []lanes.Backlog, appends []parking.Append, refusal error) {
+// room returns how much to collect. At a limit that is a whole append's worth, so
+// that every key hears of its refusal.
+func (w *writer) room() (messages, bytes int) {
 	usage := w.Status().Usage
+	if usage.Messages >= w.MaxMessages || usage.Bytes >= w.MaxBytes {
+		return appendMessages, appendBytes
+	}
+	return int(min(w.MaxMessages-usage.Messages, appendMessages)), int(min(w.MaxBytes-usage.Bytes, appendBytes))
+}
+
+// withinLimits refuses the backlogs that do not fit, and returns the others with their appends.
+func (w *writer) withinLimits(ctx context.Context, backlogs []lanes.Backlog) (fit []lanes.Backlog, appends []parking.Append, refusal error) {
+	usage, lookUps := w.Status().Usage, lookUpsAtLimit
 	for i := range backlogs {
 		b := &backlogs[i]
 		var limit error
@@ -161,6 +175,16 @@ func (w *writer) withinLimits(backlogs []lanes.Backlog) (fit []lanes.Backlog, ap
 			limit = fmt.Errorf("%d messages are parked, the limit is %d", usage.Messages, w.MaxMessages)
 		case usage.Bytes >= w.MaxBytes:
 			limit = fmt.Errorf("%d bytes are parked, the limit is %d", usage.Bytes, w.MaxBytes)
+		}
+		// A key that has drained needs no room, and no append will say that it has.
+		if limit != nil && b.Park == nil && lookUps > 0 {
+			lookUps--
+			if parked, err := w.isParked(ctx, b.Key); err != nil {
+				lookUps = 0
+			} else if !parked {
+				w.lanes.Settle(b, lanes.Live)
+				continue
+			}
 		}
 		if limit != nil {
 			refusal = fmt.Errorf("key %q waits in partition %d: %w", safetext.Clip(b.Key), b.Window.Partition(), limit)
@@ -174,13 +198,22 @@ func (w *writer) withinLimits(backlogs []lanes.Backlog) (fit []lanes.Backlog, ap
 	return fit, appends, refusal
 }
 
+func (w *writer) isParked(ctx context.Context, key string) (bool, error) {
+	return call(ctx, func(ctx context.Context) (bool, error) {
+		_, found, err := w.Lot.Find(ctx, key)
+		return found, err
+	})
+}
+
 func (w *writer) appendOf(b *lanes.Backlog) parking.Append {
 	a := parking.Append{Key: b.Key, Owner: w.owners[b.Window].Owner, Park: b.Park, Entries: make([]parking.Entry, len(b.Deliveries))}
 	if b.Park != nil && b.Park.Reason != parking.ReasonBusy {
 		a.Park = rest(*b.Park, 0)
 	}
-	if b.Ran != nil {
+	if b.Running != nil {
+		// The lease may begin, and run out, with no answer from the store.
 		a.Lease = b.Token
+		b.Running.CancelAfter(leaseTime - leaseMargin)
 	}
 	now := time.Now()
 	for i := range b.Deliveries {
@@ -190,7 +223,7 @@ func (w *writer) appendOf(b *lanes.Backlog) parking.Append {
 			e.Time = now
 		}
 		// Two equal messages are two messages, unless their place or their ID says otherwise.
-		if w.isLog {
+		if d.FixedPosition {
 			e.Digest, e.Redelivered = parking.DigestAt(&d.Message, a.Owner.Partition, d.Position), true
 		} else {
 			e.Digest, e.Redelivered = parking.DigestOf(&d.Message), d.Redelivered && d.ID != ""
@@ -234,7 +267,9 @@ func (w *writer) settle(b *lanes.Backlog, a *parking.Append, result parking.Appe
 	w.update(func(s *Status) { add(&s.Usage, a) })
 	w.lanes.Settle(b, lanes.Stored)
 	if result.Leased {
-		w.adopt(adoption{key: b.Key, token: a.Lease, asked: asked, ran: b.Ran, entries: a.Entries[:min(len(a.Entries), max(w.BatchSize, 1))]})
+		w.adopt(adoption{key: b.Key, token: a.Lease, asked: asked, handler: b.Running, entries: a.Entries[:min(len(a.Entries), max(w.BatchSize, 1))]})
+	} else if b.Running != nil {
+		b.Running.Cancel()
 	}
 	if a.Park != nil {
 		w.logParked(b.Key, a.Park)

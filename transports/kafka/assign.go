@@ -12,10 +12,6 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-func subscribes(member *sarama.ConsumerGroupMemberMetadata, topic string) bool {
-	return slices.Contains(member.Topics, topic)
-}
-
 // memberData is the user data in a member's subscription.
 type memberData struct {
 	Version int `json:"lanebus"`

@@ -1,12 +1,15 @@
 package kafka
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/IBM/sarama"
 
+	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -114,4 +117,20 @@ func (c *call) err() error {
 		return nil
 	}
 	return &transports.PublishError{Results: c.results}
+}
+
+// reportPartitions tells telemetry where a call's records go. Call it before the
+// producer has them.
+func reportPartitions(ctx context.Context, c *call) {
+	watched := observe.PublishIn(ctx)
+	if watched == nil {
+		return
+	}
+	for i := range c.items {
+		var route observe.Route
+		if it := &c.items[i]; it.topic != nil && it.topic == c.items[0].topic {
+			route.Partition = strconv.Itoa(int(it.partition))
+		}
+		watched.Routed(route)
+	}
 }

@@ -19,6 +19,10 @@ const (
 	defaultMetadataBytes = 4096
 	maxMetadataBytes     = 1<<15 - 1
 
+	// minWindow messages may be unfinished however little metadata a broker takes,
+	// since a few repeats after a hand-over are better than a partition that crawls.
+	minWindow = 1024
+
 	// headBytes is the most that the metadata has before its gaps.
 	headBytes = 68
 
@@ -41,6 +45,7 @@ type checkpoint struct {
 	unfinished []int64
 }
 
+// floor returns the offset below which everything is finished.
 func (c checkpoint) floor() int64 {
 	if len(c.unfinished) > 0 {
 		return c.unfinished[0]
@@ -48,6 +53,7 @@ func (c checkpoint) floor() int64 {
 	return c.high
 }
 
+// finished reports whether an offset needs no handling.
 func (c checkpoint) finished(offset int64) bool {
 	if offset >= c.high {
 		return false

@@ -27,6 +27,7 @@ type chunk struct {
 // at to, or it was cut short there, and holds other records from there on.
 type gap struct{ from, to int64 }
 
+// isCut reports whether the log was cut short.
 func (g gap) isCut() bool { return g.to <= g.from }
 
 type chunkSpace [chunkDeliveries]transports.Delivery

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/IBM/sarama"
+
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -20,10 +22,11 @@ const recountPause = 250 * time.Nanosecond
 type claim struct {
 	at       topicPartition
 	number   int // as the bus knows the partition
-	tag      string
+	topicID  sarama.Uuid
 	member   transports.Member
 	feed     *feed
-	capacity int // to which the window may grow
+	wake     chan struct{} // the feed has a chunk, or there may be room for one
+	capacity int           // to which the window may grow
 	metadata *metadataLimit
 
 	revoke  func()
@@ -56,22 +59,19 @@ type outdatedWindow struct {
 	cut int64
 }
 
-func newClaim(at topicPartition, sub transports.Subscription, member transports.Member, metadata *metadataLimit, start checkpoint, epoch int32) *claim {
+func newClaim(at topicPartition, topicID sarama.Uuid, sub transports.Subscription, member transports.Member, metadata *metadataLimit, start checkpoint, epoch int32) *claim {
 	c := &claim{
-		at: at, number: int(at.partition), member: member, capacity: cmp.Or(sub.MaxWindow, sub.Window), metadata: metadata,
-		ahead: start, epoch: epoch, revoked: make(chan struct{}),
+		at: at, topicID: topicID, number: int(at.partition), member: member, capacity: cmp.Or(sub.MaxWindow, sub.Window), metadata: metadata,
+		ahead: start, epoch: epoch, revoked: make(chan struct{}), wake: make(chan struct{}, 1),
 	}
 	if at.topic != sub.Topic {
 		c.number = sideChannel(at.partition)
 	}
 	c.revoke = sync.OnceFunc(func() { close(c.revoked) })
-	c.feed = &feed{cursor: cursor{at: at, offset: start.floor()}, read: position{start.high, epoch}, topic: sub.Topic, ready: make(chan struct{}, 1)}
+	c.feed = newFeed(sub.Topic, topicID, at, start.floor(), position{start.high, epoch}, c.wake)
 	c.window = member.Own(c.number, c.capacity)
 	return c
 }
-
-// sideChannel is the number by which the bus knows a partition of the redrive topic.
-func sideChannel(partition int32) int { return -1 - int(partition) }
 
 // run feeds the window until the claim is revoked and drained, or ctx ends and it is lost.
 func (c *claim) run(ctx context.Context, from *fetcher) {
@@ -99,6 +99,11 @@ func drain(ctx context.Context, windows []transports.Window) bool {
 	for _, w := range windows {
 		drains = append(drains, w.Revoke())
 	}
+	return awaitAll(ctx, drains)
+}
+
+// awaitAll reports whether every channel closed before ctx ended.
+func awaitAll(ctx context.Context, drains []<-chan struct{}) bool {
 	for _, drained := range drains {
 		select {
 		case <-drained:
@@ -126,7 +131,7 @@ func (c *claim) pump(ctx context.Context, from *fetcher) {
 		}
 		select {
 		case <-changed:
-		case <-c.feed.ready:
+		case <-c.wake:
 		case <-c.revoked:
 			return
 		case <-ctx.Done():
@@ -249,7 +254,7 @@ func (c *claim) checkpoint() (_ checkpoint, epoch int32, final bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.outdated) > 0 || c.limited {
-		signal(c.feed.ready) // pump does not hear of the room that those windows, or this count, make
+		signal(c.wake) // pump does not hear of the room that those windows, or this count, make
 	}
 	return checkpoint{c.ahead.high, slices.Concat(c.unfinished(), c.ahead.unfinished)}, c.epoch, c.drained
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -29,6 +30,17 @@ func (tp topicPartition) String() string {
 
 func (tp topicPartition) compare(other topicPartition) int {
 	return cmp.Or(cmp.Compare(tp.topic, other.topic), cmp.Compare(tp.partition, other.partition))
+}
+
+// noEpoch stands for a leader epoch that is not known.
+const noEpoch = -1
+
+// position is the end of what has been read of a log, and the leader epoch under
+// which the log held it. A log that was cut short and has grown again has the same
+// offsets, but ends that epoch sooner (KIP-320).
+type position struct {
+	offset int64
+	epoch  int32
 }
 
 type leader struct {
@@ -59,8 +71,7 @@ func (l *layout) partitions() []topicPartition {
 // Kafka from 2.1 to 4 accepts.
 type cluster struct {
 	*pool
-	seeds       []string
-	maxUnpacked int // 0 means the default
+	seeds []string
 
 	mu           sync.Mutex
 	brokers      []string
@@ -71,8 +82,11 @@ type cluster struct {
 	coordinators map[string]string
 }
 
-func newCluster(config *sarama.Config, seeds []string) *cluster {
-	return &cluster{pool: newPool(config), seeds: seeds, layouts: map[string]*layout{}, coordinators: map[string]string{}}
+// newCluster connects only once it is asked something.
+func newCluster(config *sarama.Config, seeds []string, log *slog.Logger) *cluster {
+	p := &pool{config: config, log: log, idle: map[string][]*conn{}, throttles: map[traffic]time.Time{}}
+	p.life, p.end = context.WithCancelCause(context.Background())
+	return &cluster{pool: p, seeds: seeds, layouts: map[string]*layout{}, coordinators: map[string]string{}}
 }
 
 func (c *cluster) candidates() []string {
@@ -109,9 +123,9 @@ func askAny[Req, Res any](ctx context.Context, c *cluster, method func(*sarama.B
 		if asked < len(addrs) {
 			addr, req := addrs[asked], req
 			asking.Go(func() {
-				res, err := send(race, c.pool, addr, method, &req)
+				res, err := send(race, c, addr, method, &req)
 				if hungUp(err) { // it may only have been an old connection
-					res, err = send(race, c.pool, addr, method, &req)
+					res, err = send(race, c, addr, method, &req)
 				}
 				answers <- answer{addr, res, err}
 			})
@@ -217,6 +231,13 @@ func (c *cluster) existing(ctx context.Context, topics ...string) ([]*layout, er
 	})
 }
 
+// brokerList returns the brokers that were last listed, the controller, and the most ever listed.
+func (c *cluster) brokerList() (brokers []string, controller string, most int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.brokers, c.controller, c.mostBrokers
+}
+
 // known returns the last good layout of a topic, or nil.
 func (c *cluster) known(topic string) *layout {
 	c.mu.Lock()
@@ -245,34 +266,4 @@ func topicsOf(parts []topicPartition) []string {
 		}
 	}
 	return topics
-}
-
-// withCoordinator calls request with the address of the group's coordinator,
-// which is looked up anew after any sign that it has moved.
-func (c *cluster) withCoordinator(ctx context.Context, group string, request func(addr string) error) error {
-	c.mu.Lock()
-	addr := c.coordinators[group]
-	c.mu.Unlock()
-	if addr == "" {
-		res, err := askAny(ctx, c, (*sarama.Broker).FindCoordinator, sarama.FindCoordinatorRequest{Version: 2, CoordinatorKey: group})
-		if err == nil {
-			err = codeError(res.Err)
-		}
-		if err == nil && res.Coordinator == nil {
-			err = sarama.ErrConsumerCoordinatorNotAvailable
-		}
-		if err != nil {
-			return fmt.Errorf("find the coordinator of group %q: %w", group, err)
-		}
-		addr = res.Coordinator.Addr()
-	}
-	err := request(addr)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if err != nil && transient(err) && !isAny(err, sarama.ErrRebalanceInProgress, context.Canceled) {
-		delete(c.coordinators, group)
-	} else {
-		c.coordinators[group] = addr
-	}
-	return err
 }

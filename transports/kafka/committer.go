@@ -48,7 +48,7 @@ func (c *committer) commit(life context.Context) {
 	due, final := map[topicPartition]commit{}, map[topicPartition]commit{}
 	for _, cl := range c.owned() {
 		point, epoch, drained := cl.checkpoint()
-		next := point.trimmed().commit(cl.tag, c.metadata.bytes())
+		next := point.trimmed().commit(topicTag(cl.topicID), c.metadata.bytes())
 		next.epoch = epoch
 		if claims[cl.at] = cl; drained {
 			final[cl.at] = next
@@ -64,7 +64,7 @@ func (c *committer) commit(life context.Context) {
 	var err error
 	if len(due) > 0 {
 		var recorded []topicPartition
-		recorded, err = c.t.cluster.commit(life, c.sub.Group(), c.group.identity(), due)
+		recorded, err = c.cluster.commit(life, c.sub.Group(), c.group.identity(), due)
 		for tp, next := range due {
 			if claims[tp].recorded != next {
 				claims[tp].recorded.metadata = "?" // unless it is confirmed below, the broker may hold either
@@ -72,7 +72,7 @@ func (c *committer) commit(life context.Context) {
 		}
 		for _, tp := range recorded {
 			cl := claims[tp]
-			c.t.lastCommits.remember(c.sub.Group(), tp, cl.feed.topicID, due[tp])
+			c.lastCommits.remember(c.sub.Group(), tp, cl.topicID, due[tp])
 			if due[tp].offset > cl.recorded.offset {
 				c.trimRedrives(life, cl, position{due[tp].offset, due[tp].epoch})
 			}
@@ -137,13 +137,13 @@ func (c *committer) announceReleases() {
 // trimRedrives erases the redriven copies that have been handled. Without the
 // right to, they stay, and do no harm.
 func (c *committer) trimRedrives(life context.Context, cl *claim, handled position) {
-	if cl.at.topic == c.sub.Topic || c.t.opts.NoDeclare {
+	if cl.at.topic == c.sub.Topic || c.declarer.noDeclare {
 		return
 	}
 	ctx, cancel := context.WithTimeout(life, leaveTimeout)
 	defer cancel()
-	if err := c.t.cluster.eraseRead(ctx, cl.at, cl.feed.topicID, handled); err != nil {
-		c.t.opts.Logger.Debug("kafka: handled redrives were not erased", "topic", cl.at.topic, "error", err)
+	if err := c.cluster.eraseRead(ctx, cl.at, cl.topicID, handled); err != nil {
+		c.cluster.log.Debug("kafka: handled redrives were not erased", "topic", cl.at.topic, "error", err)
 	}
 }
 

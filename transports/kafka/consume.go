@@ -24,11 +24,9 @@ const (
 
 var errSessionOver = errors.New("the member has left")
 
-type groupTopic struct{ group, topic string }
-
 // session is one call of Consume: one member of the group, from joining to leaving.
 type session struct {
-	t       *Transport
+	*consumer
 	sub     transports.Subscription
 	member  transports.Member
 	group   *membership
@@ -58,10 +56,10 @@ type session struct {
 	stopping bool
 }
 
-// Consume implements [transports.Transport].
-func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, member transports.Member) error {
+// Consume is one session, as [transports.Transport] describes it.
+func (co *consumer) Consume(ctx context.Context, sub transports.Subscription, member transports.Member) error {
 	s := &session{
-		t: t, sub: sub, member: member, group: newMembership(t, sub.Group()),
+		consumer: co, sub: sub, member: member, group: newMembership(co, sub.Group()),
 		topics: []string{sub.Topic, redriveTopic(sub)},
 		claims: map[topicPartition]*claim{}, sizes: map[string]int{},
 		rejoin: make(chan struct{}, 1), commitNow: make(chan struct{}, 1), released: make(chan struct{}, 1),
@@ -80,17 +78,17 @@ func (s *session) findTopics(ctx context.Context) error {
 	if err := checkSupported(s.sub.Config, s.sub.Queue); err != nil {
 		return err
 	}
-	layouts, err := s.t.cluster.existing(ctx, s.topics...)
+	layouts, err := s.cluster.existing(ctx, s.topics...)
 	if err != nil {
 		return err
 	}
-	s.watch = newTopicWatch(s.t.cluster, layouts...)
+	s.watch = newTopicWatch(s.cluster, layouts...)
 	for _, l := range layouts {
 		s.sizes[l.name] = len(l.leaders)
 	}
 	// Deleting a topic deletes its offsets, so only this process can still tell.
 	for _, l := range layouts {
-		before, known := s.t.incarnations.Swap(groupTopic{s.sub.Group(), l.name}, l.id)
+		before, known := s.incarnations.Swap(groupTopic{s.sub.Group(), l.name}, l.id)
 		switch {
 		case !known || !replaced(before.(sarama.Uuid), l.id):
 		case l.name == s.sub.Topic:
@@ -106,12 +104,12 @@ func (s *session) findTopics(ctx context.Context) error {
 
 func (s *session) run(ctx context.Context) error {
 	// The session outlives ctx: it must stay in the group until its last commit.
-	bound, unbind := s.t.cluster.bind(context.WithoutCancel(ctx))
+	bound, unbind := s.cluster.bind(context.WithoutCancel(ctx))
 	defer unbind()
 	life, end := context.WithCancelCause(bound)
 	s.end = end
 	s.guardRedrives(life)
-	s.fetcher = newFetcher(life, s.t, func(err error) { s.member.Trouble(subjectFetches, err) })
+	s.fetcher = s.source.newFetcher(life, func(err error) { s.member.Trouble(subjectFetches, err) })
 	for _, work := range [...]func(context.Context){s.keepAssigned, s.keepAlive, s.keepCommitted, s.watchTopics, s.watchDeadLetters} {
 		s.workers.Go(func() { work(life) })
 	}
@@ -182,7 +180,7 @@ func (s *session) apply(life context.Context, assigned []topicPartition) error {
 	if len(gained) == 0 {
 		return nil
 	}
-	commits, err := s.t.cluster.committed(life, s.sub.Group(), gained...)
+	commits, err := s.cluster.committed(life, s.sub.Group(), gained...)
 	if err != nil {
 		return err
 	}
@@ -192,14 +190,14 @@ func (s *session) apply(life context.Context, assigned []topicPartition) error {
 	for _, tp := range gained {
 		found, ok := commits[tp]
 		if !ok {
-			found, ok = s.t.lastCommits.recall(s.sub.Group(), tp, s.watch.ids[tp.topic])
+			found, ok = s.lastCommits.recall(s.sub.Group(), tp, s.watch.ids[tp.topic])
 		}
 		start, stale := found.checkpoint(topicTag(s.watch.ids[tp.topic]))
 		if starts[tp], epochs[tp] = start, found.position(start).epoch; !ok || stale {
 			unread = append(unread, tp)
 		}
 	}
-	oldest, err := s.t.cluster.oldest(life, unread...)
+	oldest, err := s.cluster.oldest(life, unread...)
 	if err != nil {
 		return err
 	}
@@ -215,12 +213,11 @@ func (s *session) apply(life context.Context, assigned []topicPartition) error {
 		if isUnread {
 			starts[tp], epochs[tp] = checkpoint{high: first}, noEpoch
 		}
-		c := newClaim(tp, s.sub, s.member, &s.metadata, starts[tp], epochs[tp])
+		c := newClaim(tp, s.watch.ids[tp.topic], s.sub, s.member, &s.metadata, starts[tp], epochs[tp])
 		if old, stale := commits[tp]; stale && isUnread {
 			s.member.Gap(c.number, max(old.offset, first), first)
 		}
-		c.feed.topicID = s.watch.ids[tp.topic]
-		c.tag, c.recorded = topicTag(c.feed.topicID), commits[tp]
+		c.recorded = commits[tp]
 		s.claims[tp], feeds = c, append(feeds, c.feed)
 	}
 	s.fetcher.add(feeds...)

@@ -44,16 +44,16 @@ type newTopic struct {
 	extras     []extra // the most dispensable first
 }
 
-func (t *Transport) planTopic(ctx context.Context, spec topicSpec) newTopic {
+func (d *declarer) planTopic(ctx context.Context, spec topicSpec) newTopic {
 	topic := newTopic{name: spec.name, partitions: cmp.Or(spec.config.Partitions, transports.DefaultPartitions), declared: declaredSettings(spec.config)}
-	if spec.config.Compact && t.cluster.config.Version.IsAtLeast(sarama.V2_3_0_0) {
+	if spec.config.Compact && d.cluster.config.Version.IsAtLeast(sarama.V2_3_0_0) {
 		topic.extras = append(topic.extras, extra{name: "max.compaction.lag.ms", value: eraseWithin, without: "a deleted key's records may stay for more than a day"})
 	}
 	if isSideTopic(spec.name) { // also when someone subscribes to it before its owner has made it
 		topic.partitions = 1
 		var source map[string]string
 		if spec.source != "" { // one that is missing or may not be described has the usual settings
-			source, _ = t.cluster.settings(ctx, spec.source)
+			source, _ = d.cluster.settings(ctx, spec.source)
 		}
 		recordBytes, _ := strconv.Atoi(source[settingRecordBytes])
 		recordBytes = max(sideRecordBytes, min(recordBytes, 1<<30)+sideRecordMargin)
@@ -87,12 +87,12 @@ func retentions(ofSource string) (longestFirst []string) {
 }
 
 // expiry says how long a new side topic keeps its records, given what it was created with.
-func (t *Transport) expiry(ctx context.Context, topic string, given []extra) string {
+func (d *declarer) expiry(ctx context.Context, topic string, given []extra) string {
 	var value string
 	if i := slices.IndexFunc(given, func(e extra) bool { return e.name == settingRetention }); i >= 0 {
 		value = given[i].value
 	} else {
-		found, _ := retry(ctx, func() (map[string]string, error) { return t.cluster.settings(ctx, topic) })
+		found, _ := retry(ctx, func() (map[string]string, error) { return d.cluster.settings(ctx, topic) })
 		value = found[settingRetention]
 	}
 	switch millis, err := strconv.ParseInt(value, 10, 64); {
@@ -107,9 +107,9 @@ func (t *Transport) expiry(ctx context.Context, topic string, given []extra) str
 	}
 }
 
-func (t *Transport) create(ctx context.Context, specs []topicSpec) error {
+func (d *declarer) create(ctx context.Context, specs []topicSpec) error {
 	for _, spec := range specs {
-		if err := t.createReplicated(ctx, t.planTopic(ctx, spec)); err != nil {
+		if err := d.createReplicated(ctx, d.planTopic(ctx, spec)); err != nil {
 			return fmt.Errorf("create topic %q: %w", spec.name, err)
 		}
 	}
@@ -119,35 +119,33 @@ func (t *Transport) create(ctx context.Context, specs []topicSpec) error {
 // createReplicated asks for three replicas however few brokers are listed, since
 // one that is down is not, and a KRaft controller gives it a replica all the same.
 // It settles for fewer only if nothing shows the cluster to be larger.
-func (t *Transport) createReplicated(ctx context.Context, topic newTopic) error {
-	err := t.createWithExtras(ctx, topic, cmp.Or(t.opts.Replicas, defaultReplicas))
-	if t.opts.Replicas != 0 || !errors.Is(err, sarama.ErrInvalidReplicationFactor) {
+func (d *declarer) createReplicated(ctx context.Context, topic newTopic) error {
+	err := d.createWithExtras(ctx, topic, cmp.Or(d.replicas, defaultReplicas))
+	if d.replicas != 0 || !errors.Is(err, sarama.ErrInvalidReplicationFactor) {
 		return err
 	}
-	t.cluster.mu.Lock()
-	seen := t.cluster.mostBrokers
-	t.cluster.mu.Unlock()
-	if seen >= defaultReplicas || t.lacksBrokers(ctx, topic) {
+	_, _, seen := d.cluster.brokerList()
+	if seen >= defaultReplicas || d.lacksBrokers(ctx, topic) {
 		return fmt.Errorf("brokers are missing: wait for them, or set the URL parameter replicas: %w", err)
 	}
 	for replicas := defaultReplicas - 1; replicas >= max(seen, 1) && errors.Is(err, sarama.ErrInvalidReplicationFactor); replicas-- {
-		err = t.createWithExtras(ctx, topic, replicas)
+		err = d.createWithExtras(ctx, topic, replicas)
 	}
 	return err
 }
 
 // lacksBrokers reports whether the cluster cannot meet its own default now.
-func (t *Transport) lacksBrokers(ctx context.Context, topic newTopic) bool {
+func (d *declarer) lacksBrokers(ctx context.Context, topic newTopic) bool {
 	req := topic.request(clusterDefault, nil)
 	req.Version, req.ValidateOnly = 4, true
-	err := t.cluster.createTopic(ctx, req)
+	err := d.cluster.createTopic(ctx, req)
 	// sarama lowers the version for a broker that knows no default.
 	return req.Version == 4 && errors.Is(err, sarama.ErrInvalidReplicationFactor)
 }
 
 // createWithExtras keeps the extras that the cluster allows. No service says which
 // it refuses in a form to rely on, so this tries each choice, from the best down.
-func (t *Transport) createWithExtras(ctx context.Context, topic newTopic, replicas int) error {
+func (d *declarer) createWithExtras(ctx context.Context, topic newTopic, replicas int) error {
 	extras := topic.extras
 	if replicas >= defaultReplicas {
 		extras = slices.Insert(slices.Clone(extras), min(1, len(extras)), extra{name: "min.insync.replicas", value: "2", without: "the cluster's default decides how many replicas confirm a publish"})
@@ -169,14 +167,14 @@ func (t *Transport) createWithExtras(ctx context.Context, topic newTopic, replic
 			}
 		}
 		for _, given := range append(choices, kept) {
-			switch err = t.cluster.createTopic(ctx, topic.request(replicas, given)); {
+			switch err = d.cluster.createTopic(ctx, topic.request(replicas, given)); {
 			case err == nil:
-				t.opts.Logger.Debug("kafka: created a topic", "topic", topic.name, "replicas", replicas)
+				d.cluster.log.Debug("kafka: created a topic", "topic", topic.name, "replicas", replicas)
 				for _, e := range dropped {
 					if e.name == settingRetention {
-						e.without = t.expiry(ctx, topic.name, given)
+						e.without = d.expiry(ctx, topic.name, given)
 					}
-					t.opts.Logger.Warn("kafka: created a topic without a setting that the cluster refuses",
+					d.cluster.log.Warn("kafka: created a topic without a setting that the cluster refuses",
 						"topic", topic.name, "setting", e.name+"="+e.value, "so", e.without, "error", refusal)
 				}
 				return nil
@@ -204,15 +202,28 @@ func (n newTopic) request(replicas int, extras []extra) *sarama.CreateTopicsRequ
 
 // createTopic sends a request for one topic.
 func (c *cluster) createTopic(ctx context.Context, req *sarama.CreateTopicsRequest) error {
-	c.mu.Lock()
-	controller := c.controller
-	c.mu.Unlock()
-	res, err := send(ctx, c.pool, controller, (*sarama.Broker).CreateTopics, req)
+	_, controller, _ := c.brokerList()
+	res, err := send(ctx, c, controller, (*sarama.Broker).CreateTopics, req)
 	if err != nil {
 		return err
 	}
 	for _, outcome := range res.TopicErrors {
 		return explained(outcome.Err, outcome.ErrMsg)
+	}
+	return sarama.ErrIncompleteResponse
+}
+
+// erase deletes a partition's records below an offset. It tries once.
+func (c *cluster) erase(ctx context.Context, tp topicPartition, below int64) error {
+	res, err := send(ctx, c, c.leader(tp).addr, (*sarama.Broker).DeleteRecords, &sarama.DeleteRecordsRequest{
+		Version: 1, Timeout: brokerTimeout,
+		Topics: map[string]*sarama.DeleteRecordsRequestTopic{tp.topic: {PartitionOffsets: map[int32]int64{tp.partition: below}}},
+	})
+	if err != nil {
+		return err
+	}
+	if topic := res.Topics[tp.topic]; topic != nil && topic.Partitions[tp.partition] != nil {
+		return codeError(topic.Partitions[tp.partition].Err)
 	}
 	return sarama.ErrIncompleteResponse
 }

@@ -22,27 +22,23 @@ const (
 const refusalHangUps = 3
 
 // WalkDeadLetters implements [transports.DeadLetterWalker].
-//
-// A redrive goes through a side topic that only this subscription reads. A letter
-// that leaves the list is erased from the broker once all older ones have left too.
-// Any walk completes an erasure that an earlier one could not.
-func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
-	layouts, err := t.cluster.existing(ctx, sub.DeadLetters())
+func (o *operator) WalkDeadLetters(ctx context.Context, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
+	layouts, err := o.cluster.existing(ctx, sub.DeadLetters())
 	if errors.Is(err, transports.ErrNotFound) { // an empty list, if the subscription exists
-		_, err = t.standing(ctx, sub)
+		_, err = o.standing(ctx, sub)
 		return ours(err)
 	}
 	if err != nil {
 		return ours(err)
 	}
-	oldest, ends, err := t.cluster.retained(ctx, layouts[0].partitions()...)
+	oldest, ends, err := o.cluster.retained(ctx, layouts[0].partitions()...)
 	if err != nil {
 		return ours(err)
 	}
 	sorter := letters.Sorter{Owner: sub.Group()}
-	defer sorter.Warn(t.opts.Logger, "kafka: dead letters of another group were left out; name that group to reach them")
+	defer sorter.Warn(o.cluster.log, "kafka: dead letters of another group were left out; name that group to reach them")
 	for _, at := range layouts[0].partitions() {
-		w := &walk{t: t, sub: sub, at: at, topicID: layouts[0].id, visit: sorter.Only(visit)}
+		w := &walk{operator: o, sub: sub, at: at, topicID: layouts[0].id, visit: sorter.Only(visit)}
 		if err := w.run(ctx, oldest[at], ends[at]); err != nil {
 			return err
 		}
@@ -52,7 +48,7 @@ func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscrip
 
 // walk goes through one partition of dead letters.
 type walk struct {
-	t       *Transport
+	*operator
 	sub     transports.Subscription
 	at      topicPartition
 	topicID sarama.Uuid // in a new topic of the same name, its offsets would be those of other letters
@@ -76,7 +72,7 @@ type walk struct {
 func (w *walk) run(ctx context.Context, from, to int64) error {
 	var removed marks
 	var marksErr error
-	_, err := w.t.cluster.scan(ctx, w.at, from, to, func(r stored) bool {
+	_, err := w.source.scan(ctx, w.at, from, to, func(r stored) bool {
 		if isMarks(r) {
 			marksErr = removed.merge(r)
 		}
@@ -90,7 +86,7 @@ func (w *walk) run(ctx context.Context, from, to int64) error {
 	finishing := context.WithoutCancel(ctx)
 	isRemoved := removed.sweep()
 	var visitErr, applyErr error
-	_, err = w.t.cluster.scan(ctx, w.at, from, to, func(r stored) bool {
+	_, err = w.source.scan(ctx, w.at, from, to, func(r stored) bool {
 		switch visitErr = ctx.Err(); {
 		case visitErr != nil, isMarks(r):
 		case isRemoved(r.offset):
@@ -113,14 +109,14 @@ func (w *walk) run(ctx context.Context, from, to int64) error {
 	case applyErr != nil:
 	case w.changed && w.erasable > from:
 		applyErr = w.erase(finishing)
-	case w.overdue && w.t.cluster.unreplaced(ctx, w.at.topic, w.topicID) == nil:
-		_ = w.t.cluster.erase(ctx, w.at, w.erasable) // whoever only looks may lack the right
+	case w.overdue && w.cluster.unreplaced(ctx, w.at.topic, w.topicID) == nil:
+		_ = w.cluster.erase(ctx, w.at, w.erasable) // whoever only looks may lack the right
 	}
 	if applyErr != nil {
 		return errors.Join(visitErr, applyErr)
 	}
 	if w.trapped > 0 {
-		w.t.opts.Logger.Warn("kafka: dead letters left the list, but their data stays on the broker until all older ones are redriven or purged",
+		w.cluster.log.Warn("kafka: dead letters left the list, but their data stays on the broker until all older ones are redriven or purged",
 			"topic", w.at.topic, "letters", w.trapped)
 	}
 	return cmp.Or(visitErr, ours(err))
@@ -152,7 +148,7 @@ func (w *walk) decide(ctx context.Context, r stored) error {
 	return nil
 }
 
-// revive keeps the letter's partition, which tells the [redriveGate] where its key lives.
+// revive keeps the letter's partition, which tells the redrives' reader where its key lives.
 func revive(sub transports.Subscription, letter transports.Message) transports.Message {
 	m := transports.Revive(sub, letter)
 	if origin := letter.Headers[transports.HeaderDeadPartition]; origin != "" && m.Key != "" {
@@ -170,7 +166,7 @@ func (w *walk) checkReader(ctx context.Context) error {
 	if w.hasReader {
 		return nil
 	}
-	if _, err := w.t.cluster.existing(ctx, redriveTopic(w.sub)); err != nil {
+	if _, err := w.cluster.existing(ctx, redriveTopic(w.sub)); err != nil {
 		return fmt.Errorf("kafka: redrive to group %q: %w", w.sub.Group(), err)
 	}
 	w.hasReader = true
@@ -182,17 +178,14 @@ func (w *walk) apply(ctx context.Context) error {
 	if w.letters == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, w.t.opts.PublishTimeout)
+	ctx, cancel := context.WithTimeout(ctx, w.publishTimeout)
 	defer cancel()
-	if err := w.t.publish(ctx, w.revived, new(redriveSpec(w.sub))); err != nil {
+	if err := w.producer.publish(ctx, w.revived, new(redriveSpec(w.sub))); err != nil {
 		return fmt.Errorf("kafka: redrive: %w", err)
 	}
-	to, err := w.t.destination(ctx, deadLetterSpec(w.sub))
+	err := w.cluster.unreplaced(ctx, w.at.topic, w.topicID)
 	if err == nil {
-		err = w.t.cluster.unreplaced(ctx, w.at.topic, w.topicID)
-	}
-	if err == nil {
-		err = w.t.producer.deliver(ctx, singleCall(w.leaving.record(), to.topic, w.at.partition))
+		err = w.producer.publishRecord(ctx, deadLetterSpec(w.sub), w.at.partition, w.leaving.record())
 	}
 	if err != nil {
 		return fmt.Errorf("kafka: take dead letters off the list: %w", err)
@@ -207,15 +200,15 @@ func (w *walk) erase(ctx context.Context) error {
 	defer cancel()
 	hangUps := 0
 	err := retryErr(ctx, func() error {
-		unwell := w.t.cluster.unreplaced(ctx, w.at.topic, w.topicID)
+		unwell := w.cluster.unreplaced(ctx, w.at.topic, w.topicID)
 		if isAny(unwell, errReplaced, transports.ErrNotFound) { // the letters went with their topic
 			return nil
 		}
 		if unwell != nil {
 			return unwell
 		}
-		err := w.t.cluster.erase(ctx, w.at, w.erasable)
-		if _, unsent := errors.AsType[unsentError](err); hungUp(err) && !unsent {
+		err := w.cluster.erase(ctx, w.at, w.erasable)
+		if hungUp(err) && !isUnsent(err) {
 			if hangUps++; hangUps == refusalHangUps {
 				return fmt.Errorf("%w: %w", sarama.ErrUnsupportedVersion, err)
 			}
@@ -224,10 +217,10 @@ func (w *walk) erase(ctx context.Context) error {
 	})
 	switch {
 	case err == nil:
-	case w.purged && (transient(err) || isAny(err, errUnreachable, errLogin, transports.ErrClosed)):
+	case w.purged && (!permanent(err) || isAny(err, errLogin, transports.ErrClosed)):
 		return fmt.Errorf("kafka: dead letters left the list, but were not erased from %v: %w", w.at, err)
 	default:
-		w.t.opts.Logger.Warn("kafka: dead letters left the list, but their data stays on the broker: erasing it takes the right to delete, and a cluster that offers DeleteRecords",
+		w.cluster.log.Warn("kafka: dead letters left the list, but their data stays on the broker: erasing it takes the right to delete, and a cluster that offers DeleteRecords",
 			"topic", w.at.topic, "error", err)
 	}
 	return nil

@@ -10,47 +10,22 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-// Declare implements [transports.Transport]. A subscription is a consumer group
-// with a committed offset for each partition, and two side topics.
-func (t *Transport) Declare(ctx context.Context, sub transports.Subscription) error {
-	return ours(t.declare(ctx, sub))
-}
-
-// DeclareTopic implements [transports.TopicDeclarer].
-func (t *Transport) DeclareTopic(ctx context.Context, name string, config transports.TopicConfig) error {
-	_, err := t.declareTopic(ctx, topicSpec{name: name, config: config})
-	return ours(err)
-}
-
-func (t *Transport) declareTopic(ctx context.Context, spec topicSpec) (*layout, error) {
-	if err := checkSupported(spec.config, ""); err != nil {
-		return nil, err
-	}
-	layouts, err := t.ensure(ctx, spec)
-	if err != nil {
-		return nil, err
-	}
-	// A side topic that an operator has adjusted must still take dead letters.
-	if spec.source != "" {
-		return layouts[0], nil
-	}
-	return layouts[0], t.verify(ctx, layouts[0], spec.config)
-}
-
-func (t *Transport) declare(ctx context.Context, sub transports.Subscription) error {
+// declare makes a subscription: a consumer group with a committed offset for each
+// partition, and two side topics.
+func (co *consumer) declare(ctx context.Context, sub transports.Subscription) error {
 	if err := checkSupported(sub.Config, sub.Queue); err != nil {
 		return err
 	}
 	// The topic comes first, so that a refused declaration leaves nothing behind.
-	source, err := t.declareTopic(ctx, topicSpec{name: sub.Topic, config: sub.Config})
+	source, err := co.declarer.declareTopic(ctx, topicSpec{name: sub.Topic, config: sub.Config})
 	if err != nil && (source == nil || !sub.Resuming) {
 		return err
 	}
-	sides, err := t.ensure(ctx, redriveSpec(sub), deadLetterSpec(sub))
+	sides, err := co.declarer.ensure(ctx, redriveSpec(sub), deadLetterSpec(sub))
 	if err != nil {
 		return err
 	}
-	return retryErr(ctx, func() error { return t.commitStart(ctx, sub, source, sides[0]) })
+	return retryErr(ctx, func() error { return co.commitStart(ctx, sub, source, sides[0]) })
 }
 
 // commitStart gives an offset to each partition that has none.
@@ -58,8 +33,8 @@ func (t *Transport) declare(ctx context.Context, sub transports.Subscription) er
 // Kafka has no compare-and-set, so two processes may both find none. But each
 // picks its offsets before it looks, and so before either Declare can return:
 // whichever commits last skips nothing that was published after that.
-func (t *Transport) commitStart(ctx context.Context, sub transports.Subscription, source, redrives *layout) error {
-	c, group, own := t.cluster, sub.Group(), source.partitions()
+func (co *consumer) commitStart(ctx context.Context, sub transports.Subscription, source, redrives *layout) error {
+	c, group, own := co.cluster, sub.Group(), source.partitions()
 	all := slices.Concat(own, redrives.partitions())
 	var chosen offsets
 	var err error
@@ -94,7 +69,7 @@ func (t *Transport) commitStart(ctx context.Context, sub transports.Subscription
 	commitAs := func(who identity) error {
 		commits, err := lacking()
 		if err == nil && len(commits) > 0 {
-			err = t.placeStart(ctx, sub, who, commits)
+			err = co.placeStart(ctx, sub, who, commits)
 		}
 		return err
 	}
@@ -110,7 +85,7 @@ func (t *Transport) commitStart(ctx context.Context, sub transports.Subscription
 	if commits, err := lacking(); err != nil || len(commits) < len(all) {
 		return err
 	}
-	visitor := newMembership(t, group)
+	visitor := newMembership(co, group)
 	defer visitor.leave(ctx)
 	if _, err := visitor.rebalance(ctx, nil, nil); err != nil {
 		return err
@@ -123,4 +98,17 @@ func (t *Transport) commitStart(ctx context.Context, sub transports.Subscription
 		return sarama.ErrRebalanceInProgress
 	}
 	return err
+}
+
+// placeStart commits where partitions without an offset begin. A subscription that
+// is resuming goes on from its last commits instead.
+func (co *consumer) placeStart(ctx context.Context, sub transports.Subscription, as identity, starts map[topicPartition]commit) error {
+	for tp := range starts {
+		if !sub.Resuming {
+			co.lastCommits.byPartition.Delete(groupPartition{sub.Group(), tp})
+		} else if last, ok := co.lastCommits.recall(sub.Group(), tp, co.cluster.known(tp.topic).id); ok {
+			starts[tp] = last
+		}
+	}
+	return co.cluster.place(ctx, sub.Group(), as, starts)
 }

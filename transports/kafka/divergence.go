@@ -12,8 +12,6 @@ import (
 // replaceTime is less than it takes to delete a topic, create it and fill it.
 const replaceTime = 100 * time.Millisecond
 
-var errReplaced = errors.New("the topic was deleted and created again")
-
 // topicLookup holds the topics that have been described since a response came.
 type topicLookup map[string]*layout
 
@@ -26,13 +24,13 @@ func (f *fetcher) checkTopic(fd *feed, described topicLookup, afresh bool) error
 	switch {
 	case l != nil:
 	case afresh:
-		layouts, err := f.t.cluster.describe(f.ctx, topic)
+		layouts, err := f.cluster.describe(f.ctx, topic)
 		if err != nil {
 			return err
 		}
 		l, described[topic] = layouts[0], layouts[0]
 	default:
-		l = f.t.cluster.known(topic)
+		l = f.cluster.known(topic)
 	}
 	if l.err == nil && replaced(fd.topicID, l.id) {
 		return errReplaced
@@ -52,7 +50,7 @@ func (f *fetcher) validate(addr string, feeds []*feed) map[*feed]error {
 	if len(probes) == 0 {
 		return nil
 	}
-	verdicts, err := f.t.cluster.validate(f.ctx, addr, probes)
+	verdicts, err := f.cluster.validate(f.ctx, addr, probes)
 	errs := map[*feed]error{}
 	for _, fd := range feeds {
 		if fd.validated {
@@ -88,7 +86,7 @@ func (f *fetcher) follow(fd *feed, v verdict) error {
 	case fd.cursor.offset <= v.intact.offset:
 		resume = position{fd.cursor.offset, fd.cursor.leaderEpoch}
 	default:
-		oldest, err := f.t.cluster.oldest(f.ctx, fd.cursor.at)
+		oldest, err := f.cluster.oldest(f.ctx, fd.cursor.at)
 		if err != nil {
 			return err
 		}
@@ -102,7 +100,7 @@ func (f *fetcher) cut(fd *feed, at position) error {
 	if err := f.checkTopic(fd, topicLookup{}, true); err != nil {
 		return err
 	}
-	f.t.opts.Logger.Warn("kafka: the log was cut short, as by a power cut or an unclean election; what it holds from the offset given is read anew",
+	f.cluster.log.Warn("kafka: the log was cut short, as by a power cut or an unclean election; what it holds from the offset given is read anew",
 		"topic", fd.cursor.at.topic, "partition", fd.cursor.at.partition, "was_read_to", fd.read.offset, "offset", at.offset)
 	lost := &gap{fd.read.offset, at.offset}
 	fd.read = at
@@ -112,7 +110,7 @@ func (f *fetcher) cut(fd *feed, at position) error {
 
 // reenter moves a feed whose offset is outside the log to the oldest record.
 func (f *fetcher) reenter(fd *feed) {
-	c, at, from := f.t.cluster, fd.cursor.at, fd.cursor.offset
+	c, at, from := f.cluster, fd.cursor.at, fd.cursor.offset
 	oldest, ends, err := c.retained(f.ctx, at)
 	if err != nil || from >= oldest[at] && from <= ends[at] {
 		return

@@ -13,22 +13,12 @@ import (
 )
 
 const (
-	noEpoch = -1
-
 	// From version 3, OffsetForLeaderEpoch takes no more than the right to describe the topic.
 	apiEpochEnd     = 23
 	epochEndVersion = 3
 )
 
 var errEpochAhead = errors.New("it was read under a later leader than the cluster knows of")
-
-// position is the end of what has been read of a log, and the leader epoch under
-// which the log held it. A log that was cut short and has grown again has the same
-// offsets, but ends that epoch sooner (KIP-320).
-type position struct {
-	offset int64
-	epoch  int32
-}
 
 // probe asks whether the leader of the given epoch still has everything below read.
 type probe struct {
@@ -55,7 +45,7 @@ func (c *cluster) validate(ctx context.Context, addr string, probes map[topicPar
 	if len(asked) == 0 {
 		return verdicts, nil
 	}
-	ends, err := send(ctx, c.pool, addr, c.epochEnds, asked)
+	ends, err := send(ctx, c, addr, c.epochEnds, asked)
 	if err != nil {
 		return nil, fmt.Errorf("compare the log with what was read: %w", err)
 	}
@@ -142,7 +132,7 @@ func (c *cluster) epochEnds(b *sarama.Broker, probes map[topicPartition]probe) (
 			body = appendFields(body, partition, p.leaderEpoch, p.epoch())
 		}
 	}
-	socket, err := c.taps.of(b)
+	socket, err := c.tapOf(b)
 	if err != nil {
 		return nil, err
 	}

@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -10,11 +9,9 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/IBM/sarama"
 
-	"github.com/lanebus/lanebus/internal/backoff"
 	"github.com/lanebus/lanebus/transports"
 )
 
@@ -26,9 +23,13 @@ var (
 )
 
 // unsentError is the failure of a request that no broker can have seen.
-type unsentError struct{ error }
+type unsentError struct{ err error }
 
-func (e unsentError) Unwrap() error { return e.error }
+func (e unsentError) Error() string { return e.err.Error() }
+func (e unsentError) Unwrap() error { return e.err }
+
+// isUnsent reports whether no broker can have seen the request that failed.
+func isUnsent(err error) bool { return errors.As(err, new(unsentError)) }
 
 // codeError turns a response's code into an error, or nil.
 func codeError(code sarama.KError) error {
@@ -67,6 +68,9 @@ func transient(err error) bool {
 		sarama.ErrThrottlingQuotaExceeded)
 }
 
+// permanent reports whether waiting cannot help, not even for an outage to end.
+func permanent(err error) bool { return !transient(err) && !errors.Is(err, errUnreachable) }
+
 // diagnose names the likely cause of a connection's failure.
 func diagnose(addr string, err error) error {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
@@ -89,43 +93,10 @@ func hungUp(err error) bool {
 	return isAny(err, io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE)
 }
 
-// settleTimeout is how long a request is retried while the cluster elects a
-// leader or loads a group.
-const settleTimeout = 30 * time.Second
-
-var settling = backoff.Policy{Min: 10 * time.Millisecond, Max: time.Second}
-
-// retry calls try until it works or fails for a reason that will not pass soon.
-func retry[T any](ctx context.Context, try func() (T, error)) (T, error) {
-	began := time.Now()
-	for failures := 1; ; failures++ {
-		result, err := try()
-		if err == nil || !transient(err) || time.Since(began) > settleTimeout {
-			return result, err
-		}
-		if !settling.Wait(ctx, failures) {
-			return result, because(ctx, err)
-		}
+// ours says which package an error, if there is one, comes from.
+func ours(err error) error {
+	if err != nil {
+		return fmt.Errorf("kafka: %w", err)
 	}
-}
-
-func retryErr(ctx context.Context, try func() error) error {
-	_, err := retry(ctx, func() (struct{}, error) { return struct{}{}, try() })
-	return err
-}
-
-// because returns why ctx ended, with the last failure, if any, beside it.
-func because(ctx context.Context, last error) error {
-	cause := context.Cause(ctx)
-	if !errors.Is(cause, ctx.Err()) && !errors.Is(cause, transports.ErrClosed) {
-		cause = fmt.Errorf("%w: %w", cause, ctx.Err())
-	}
-	switch {
-	case last == nil:
-		return cause
-	case errors.Is(last, ctx.Err()):
-		return last
-	default:
-		return fmt.Errorf("%w, after: %w", cause, last)
-	}
+	return nil
 }

@@ -38,6 +38,12 @@ type feed struct {
 	unreadable error // of the first segment
 }
 
+// newFeed starts at an offset of a partition that has been read up to read. It signals
+// ready when it has a chunk.
+func newFeed(topic string, topicID sarama.Uuid, at topicPartition, offset int64, read position, ready chan struct{}) *feed {
+	return &feed{topic: topic, topicID: topicID, cursor: cursor{at: at, offset: offset}, read: read, ready: ready}
+}
+
 // segment is what one fetch brought, or a gap that ends where its empty span starts.
 type segment struct {
 	span  records.Span
@@ -76,7 +82,7 @@ func (f *fetcher) next(fd *feed) (chunk, bool) {
 		return chunk{gap: first.gap, next: first.span.From, epoch: first.epoch}, true
 	}
 	if fd.reader == nil {
-		fd.reader = records.NewReader(first.span, f.t.cluster.unpackLimit())
+		fd.reader = records.NewReader(first.span, f.maxUnpacked)
 	}
 	c, r, more := chunk{epoch: first.epoch}, fd.reader, true
 	for size := 0; len(c.deliveries) < chunkDeliveries && size < chunkBytes; {
@@ -84,15 +90,15 @@ func (f *fetcher) next(fd *feed) (chunk, bool) {
 			break
 		}
 		if record := (stored{&r.Record, fd.cursor.at, r.Offset, r.Time}); !isMarks(record) {
-			c.add(f.t.deliver(fd.topic, record))
+			c.add(deliver(f.marshaler, fd.topic, record))
 			size += recordSize(record.Record)
 		}
 	}
 	c.next = r.Position()
 	if r.Oversized() && !fd.warned {
 		fd.warned = true
-		f.t.opts.Logger.Warn("kafka: a batch unpacks past max_unpacked_bytes, and is read in pieces, which may be slow; have its producer send smaller ones",
-			"topic", fd.cursor.at.topic, "partition", fd.cursor.at.partition, "offset", c.next, "limit", f.t.cluster.unpackLimit())
+		f.cluster.log.Warn("kafka: a batch unpacks past max_unpacked_bytes, and is read in pieces, which may be slow; have its producer send smaller ones",
+			"topic", fd.cursor.at.topic, "partition", fd.cursor.at.partition, "offset", c.next, "limit", f.maxUnpacked)
 	}
 	if !more {
 		fd.closeReader()
@@ -112,7 +118,7 @@ func (fd *feed) closeReader() {
 func (f *fetcher) endSegment(fd *feed, r *records.Reader) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if fd.unreadable = f.t.cluster.unreadable(r); fd.unreadable != nil {
+	if fd.unreadable = f.unreadable(r); fd.unreadable != nil {
 		if f.reportTrouble(); f.ctx.Err() == nil {
 			f.fetches.Go(func() { f.awaitDeletion(fd, r.Position()) })
 		}
@@ -131,7 +137,7 @@ func (f *fetcher) awaitDeletion(fd *feed, offset int64) {
 	ctx, done := context.WithCancel(f.ctx)
 	defer done()
 	every(ctx, watchInterval, nil, func() {
-		oldest, err := f.t.cluster.oldest(ctx, fd.cursor.at)
+		oldest, err := f.cluster.oldest(ctx, fd.cursor.at)
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		if _, wanted := f.feeds[fd]; !wanted {

@@ -24,7 +24,7 @@ const (
 // that have room. A feed with a backlog that gets room during that poll is
 // fetched beside it, so that it does not wait for the quiet ones.
 type fetcher struct {
-	t       *Transport
+	*source
 	ctx     context.Context //nolint:containedctx // bounds the fetches that it starts
 	cancel  context.CancelFunc
 	trouble func(error) // told of a lasting failure, and with nil of its end
@@ -41,12 +41,14 @@ type fetchSlot struct {
 	poll bool
 }
 
-func newFetcher(ctx context.Context, t *Transport, trouble func(error)) *fetcher {
-	f := &fetcher{t: t, trouble: trouble, feeds: map[*feed]struct{}{}, slots: map[fetchSlot]bool{}}
+// newFetcher returns a fetcher with no feeds, which works until ctx ends.
+func (s *source) newFetcher(ctx context.Context, trouble func(error)) *fetcher {
+	f := &fetcher{source: s, trouble: trouble, feeds: map[*feed]struct{}{}, slots: map[fetchSlot]bool{}}
 	f.ctx, f.cancel = context.WithCancel(ctx)
 	return f
 }
 
+// add starts to fill the feeds.
 func (f *fetcher) add(feeds ...*feed) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -67,6 +69,7 @@ func (f *fetcher) remove(fd *feed) {
 	f.reportTrouble()
 }
 
+// close waits for the fetches in progress, which it cancels.
 func (f *fetcher) close() {
 	f.mu.Lock()
 	f.cancel()
@@ -89,7 +92,7 @@ func (f *fetcher) dispatch() {
 		if fd.paused = fd.full(share); fd.busy || fd.paused {
 			continue
 		}
-		led := f.t.cluster.leader(fd.cursor.at)
+		led := f.cluster.leader(fd.cursor.at)
 		slot := fetchSlot{led.addr, true}
 		if f.slots[slot] && fd.behind {
 			slot.poll = false
@@ -145,7 +148,7 @@ func (f *fetcher) fetch(slot fetchSlot, size int32, feeds []*feed) map[*feed]err
 		wait = pollWait
 	}
 	asked := time.Now()
-	res, fetchErr := f.t.cluster.fetch(f.ctx, slot.addr, wait, size, cursors...)
+	res, fetchErr := f.cluster.fetch(f.ctx, slot.addr, wait, size, cursors...)
 	errs, topics := map[*feed]error{}, topicLookup{}
 	for _, fd := range feeds {
 		err := fetchErr
@@ -203,7 +206,7 @@ func (f *fetcher) mend(feeds []*feed) {
 	for i, fd := range feeds {
 		parts[i] = fd.cursor.at
 	}
-	f.t.cluster.refresh(f.ctx, parts...)
+	f.cluster.refresh(f.ctx, parts...)
 	for _, fd := range feeds {
 		if fd.validated = false; errors.Is(fd.err, sarama.ErrOffsetOutOfRange) {
 			f.reenter(fd)

@@ -8,15 +8,17 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/IBM/sarama"
 
+	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/internal/letters"
 )
 
 const openTimeout = 8 * time.Second
@@ -33,14 +35,12 @@ func init() {
 
 // Transport is a connection to one Kafka cluster.
 type Transport struct {
-	opts     Options
+	seed     string // the first address given
 	cluster  *cluster
+	declarer *declarer
 	producer *producer
-	topics   topicCache
-
-	// incarnations holds the ID that each topic had when a group last read it here.
-	incarnations sync.Map // groupTopic to sarama.Uuid
-	lastCommits  lastCommits
+	consumer *consumer
+	operator *operator
 }
 
 var _ interface {
@@ -78,9 +78,13 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 	if err != nil {
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
-	t := &Transport{opts: opts, cluster: newCluster(config, u.Addresses(defaultPort))}
-	t.cluster.log, t.producer = opts.Logger, newProducer(t)
-	t.cluster.maxUnpacked = opts.MaxUnpackedBytes
+	seeds := u.Addresses(defaultPort)
+	c := newCluster(config, seeds, opts.Logger)
+	t := &Transport{seed: seeds[0], cluster: c, declarer: &declarer{cluster: c, noDeclare: opts.NoDeclare, replicas: opts.Replicas}}
+	logs := &source{cluster: c, marshaler: opts.Marshaler, maxUnpacked: cmp.Or(opts.MaxUnpackedBytes, defaultUnpackedBytes)}
+	t.producer = newProducer(t.declarer, producerOptions{marshaler: opts.Marshaler, timeout: opts.PublishTimeout, maxRequestBytes: opts.MaxRequestBytes})
+	t.consumer = &consumer{cluster: c, declarer: t.declarer, source: logs, sessionTimeout: opts.SessionTimeout}
+	t.operator = &operator{cluster: c, source: logs, producer: t.producer, publishTimeout: opts.PublishTimeout}
 	if err := t.Ping(ctx); err != nil {
 		_ = t.Close()
 		return nil, err
@@ -106,17 +110,78 @@ func (t *Transport) Close() error {
 	return nil
 }
 
-// ours says which package an error, if there is one, comes from.
-func ours(err error) error {
-	if err != nil {
-		return fmt.Errorf("kafka: %w", err)
-	}
-	return nil
+// Describe implements [transports.Describer].
+func (t *Transport) Describe() transports.Description {
+	d := observe.At("kafka", t.seed)
+	d.ClientID = t.cluster.config.ClientID
+	return d
 }
 
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+// Declare implements [transports.Transport]. A subscription is a consumer group
+// with a committed offset for each partition, and two side topics.
+func (t *Transport) Declare(ctx context.Context, sub transports.Subscription) error {
+	return ours(t.consumer.declare(ctx, sub))
+}
+
+// DeclareTopic implements [transports.TopicDeclarer].
+func (t *Transport) DeclareTopic(ctx context.Context, name string, config transports.TopicConfig) error {
+	_, err := t.declarer.declareTopic(ctx, topicSpec{name: name, config: config})
+	return ours(err)
+}
+
+// Publish implements [transports.Transport].
+func (t *Transport) Publish(ctx context.Context, msgs []transports.Message) error {
+	return t.producer.publish(ctx, msgs, nil)
+}
+
+// DeadLetter implements [transports.Transport].
+func (t *Transport) DeadLetter(ctx context.Context, sub transports.Subscription, msg transports.Message) error {
+	return t.producer.publish(ctx, []transports.Message{letters.Sign(msg, sub.Group())}, new(deadLetterSpec(sub)))
+}
+
+// Consume implements [transports.Transport].
+func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, member transports.Member) error {
+	return t.consumer.Consume(ctx, sub, member)
+}
+
+// Lag implements [transports.LagReader]. It counts offsets, so a backlog that
+// holds transaction markers or has been compacted looks larger than it is.
+func (t *Transport) Lag(ctx context.Context, sub transports.Subscription) (transports.Lag, error) {
+	lag, err := t.operator.Lag(ctx, sub)
+	return lag, ours(err)
+}
+
+// Groups implements [transports.GroupLister]. It names the groups that have
+// committed an offset of the topic, other clients' included.
+func (t *Transport) Groups(ctx context.Context, topic string) ([]string, error) {
+	groups, err := t.operator.Groups(ctx, topic)
+	return groups, ours(err)
+}
+
+// Rewind implements [transports.Rewinder].
+func (t *Transport) Rewind(ctx context.Context, sub transports.Subscription, to transports.Target, dryRun bool) ([]transports.Move, error) {
+	moves, err := t.operator.Rewind(ctx, sub, to, dryRun)
+	return moves, ours(err)
+}
+
+// Tail implements [transports.Tailer].
+func (t *Transport) Tail(ctx context.Context, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
+	return t.operator.Tail(ctx, topic, from, ready, visit)
+}
+
+// WalkDeadLetters implements [transports.DeadLetterWalker].
+//
+// A redrive goes through a side topic that only this subscription reads. A letter
+// that leaves the list is erased from the broker once all older ones have left too.
+// Any walk completes an erasure that an earlier one could not.
+func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
+	return t.operator.WalkDeadLetters(ctx, sub, visit)
+}
+
+// MarshalOriginal implements [transports.OriginalKeeper].
+func (*Transport) MarshalOriginal(m *transports.Message) []byte { return marshalOriginal(m) }
+
+// UnmarshalOriginal implements [transports.OriginalKeeper].
+func (*Transport) UnmarshalOriginal(_ *transports.Message, data []byte) transports.Original {
+	return unmarshalOriginal(data)
 }

@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/IBM/sarama"
 	"golang.org/x/sync/errgroup"
@@ -19,6 +19,14 @@ import (
 // adminConcurrency bounds the requests that one operator's call has open.
 const adminConcurrency = 8
 
+// operator answers an operator's calls.
+type operator struct {
+	cluster        *cluster
+	source         *source
+	producer       *producer
+	publishTimeout time.Duration
+}
+
 // standing is a subscription as the broker knows it.
 type standing struct {
 	source  *layout
@@ -28,19 +36,19 @@ type standing struct {
 }
 
 // standing fails with ErrNotFound unless the topic exists and the group reads it.
-func (t *Transport) standing(ctx context.Context, sub transports.Subscription) (standing, error) {
+func (o *operator) standing(ctx context.Context, sub transports.Subscription) (standing, error) {
 	if err := checkSupported(transports.TopicConfig{}, sub.Queue); err != nil {
 		return standing{}, err
 	}
-	layouts, err := t.cluster.existing(ctx, sub.Topic)
+	layouts, err := o.cluster.existing(ctx, sub.Topic)
 	if err != nil {
 		return standing{}, err
 	}
 	s := standing{source: layouts[0]}
-	if s.commits, err = t.cluster.committed(ctx, sub.Group(), s.source.partitions()...); err != nil {
+	if s.commits, err = o.cluster.committed(ctx, sub.Group(), s.source.partitions()...); err != nil {
 		return s, err
 	}
-	if s.members, s.reading, err = t.cluster.readers(ctx, sub.Group(), sub.Topic); err != nil {
+	if s.members, s.reading, err = o.cluster.readers(ctx, sub.Group(), sub.Topic); err != nil {
 		return s, err
 	}
 	if len(s.commits) == 0 && s.reading == 0 {
@@ -49,41 +57,40 @@ func (t *Transport) standing(ctx context.Context, sub transports.Subscription) (
 	return s, nil
 }
 
-// Lag implements [transports.LagReader]. It counts offsets, so a backlog that
-// holds transaction markers or has been compacted looks larger than it is.
-func (t *Transport) Lag(ctx context.Context, sub transports.Subscription) (transports.Lag, error) {
-	s, err := t.standing(ctx, sub)
+// Lag implements [transports.LagReader].
+func (o *operator) Lag(ctx context.Context, sub transports.Subscription) (transports.Lag, error) {
+	s, err := o.standing(ctx, sub)
 	if err != nil {
-		return transports.Lag{}, ours(err)
+		return transports.Lag{}, err
 	}
-	partitions, err := t.backlogs(ctx, s.source, s.commits)
+	partitions, err := o.backlogs(ctx, s.source, s.commits)
 	if err != nil {
-		return transports.Lag{}, ours(err)
+		return transports.Lag{}, err
 	}
-	redrives, err := t.redriveBacklogs(ctx, sub)
-	return transports.Lag{Members: s.reading, Partitions: append(partitions, redrives...)}, ours(err)
+	redrives, err := o.redriveBacklogs(ctx, sub)
+	return transports.Lag{Members: s.reading, Partitions: append(partitions, redrives...)}, err
 }
 
-func (t *Transport) redriveBacklogs(ctx context.Context, sub transports.Subscription) ([]transports.PartitionLag, error) {
+func (o *operator) redriveBacklogs(ctx context.Context, sub transports.Subscription) ([]transports.PartitionLag, error) {
 	sub.Name = cmp.Or(sub.Name, strings.TrimSuffix(sub.GroupID, "."+sub.Topic))
-	layouts, err := t.cluster.describe(ctx, redriveTopic(sub))
+	layouts, err := o.cluster.describe(ctx, redriveTopic(sub))
 	if err != nil || layouts[0].err != nil { // another client's group has none
 		return nil, err
 	}
-	commits, err := t.cluster.committed(ctx, sub.Group(), layouts[0].partitions()...)
+	commits, err := o.cluster.committed(ctx, sub.Group(), layouts[0].partitions()...)
 	if err != nil {
 		return nil, err
 	}
-	all, err := t.backlogs(ctx, layouts[0], commits)
+	all, err := o.backlogs(ctx, layouts[0], commits)
 	for i := range all {
 		all[i].Partition = sideChannel(int32(i))
 	}
 	return slices.DeleteFunc(all, func(p transports.PartitionLag) bool { return p.Waiting == 0 }), err
 }
 
-func (t *Transport) backlogs(ctx context.Context, l *layout, commits map[topicPartition]commit) ([]transports.PartitionLag, error) {
+func (o *operator) backlogs(ctx context.Context, l *layout, commits map[topicPartition]commit) ([]transports.PartitionLag, error) {
 	parts := l.partitions()
-	oldest, ends, err := t.cluster.retained(ctx, parts...)
+	oldest, ends, err := o.cluster.retained(ctx, parts...)
 	if err != nil {
 		return nil, err
 	}
@@ -92,8 +99,8 @@ func (t *Transport) backlogs(ctx context.Context, l *layout, commits map[topicPa
 	reads.SetLimit(adminConcurrency)
 	for i, tp := range parts {
 		reads.Go(func() (err error) {
-			point := t.cluster.resumePoint(ctx, tp, l.id, commits[tp], ends[tp])
-			lags[i], err = t.backlog(ctx, tp, point.from(oldest[tp]), ends[tp])
+			point := o.cluster.resumePoint(ctx, tp, l.id, commits[tp], ends[tp])
+			lags[i], err = o.backlog(ctx, tp, point.from(oldest[tp]), ends[tp])
 			return err
 		})
 	}
@@ -122,10 +129,10 @@ func (c *cluster) resumePoint(ctx context.Context, at topicPartition, topicID sa
 }
 
 // backlog reads the first waiting record, for its age, and to pass the markers before it.
-func (t *Transport) backlog(ctx context.Context, at topicPartition, point checkpoint, end int64) (transports.PartitionLag, error) {
+func (o *operator) backlog(ctx context.Context, at topicPartition, point checkpoint, end int64) (transports.PartitionLag, error) {
 	lag := transports.PartitionLag{Partition: int(at.partition)}
 	first := int64(-1)
-	reached, err := t.cluster.scan(ctx, at, point.floor(), end, func(r stored) bool {
+	reached, err := o.source.scan(ctx, at, point.floor(), end, func(r stored) bool {
 		if point.finished(r.offset) || isMarks(r) {
 			return true
 		}
@@ -143,16 +150,15 @@ func (t *Transport) backlog(ctx context.Context, at topicPartition, point checkp
 	return lag, err
 }
 
-// Groups implements [transports.GroupLister]. It names the groups that have
-// committed an offset of the topic, other clients' included.
-func (t *Transport) Groups(ctx context.Context, topic string) ([]string, error) {
-	layouts, err := t.cluster.existing(ctx, topic)
+// Groups implements [transports.GroupLister].
+func (o *operator) Groups(ctx context.Context, topic string) ([]string, error) {
+	layouts, err := o.cluster.existing(ctx, topic)
 	if err != nil {
-		return nil, ours(err)
+		return nil, err
 	}
-	all, err := retry(ctx, func() (map[string]string, error) { return t.cluster.groups(ctx) })
+	all, err := retry(ctx, func() (map[string]string, error) { return o.cluster.groups(ctx) })
 	if err != nil {
-		return nil, fmt.Errorf("kafka: list groups: %w", err)
+		return nil, fmt.Errorf("list groups: %w", err)
 	}
 	var (
 		mu     sync.Mutex
@@ -162,7 +168,7 @@ func (t *Transport) Groups(ctx context.Context, topic string) ([]string, error) 
 	asks.SetLimit(adminConcurrency)
 	for group := range all {
 		asks.Go(func() error {
-			commits, err := t.cluster.committed(ctx, group, layouts[0].partitions()...)
+			commits, err := o.cluster.committed(ctx, group, layouts[0].partitions()...)
 			if isAny(err, sarama.ErrGroupAuthorizationFailed) {
 				return nil
 			}
@@ -176,27 +182,5 @@ func (t *Transport) Groups(ctx context.Context, topic string) ([]string, error) 
 	}
 	err = asks.Wait()
 	slices.Sort(groups)
-	return groups, ours(err)
-}
-
-// groups asks every broker, since each knows only those that it coordinates.
-func (c *cluster) groups(ctx context.Context) (map[string]string, error) {
-	if _, err := c.describe(ctx); err != nil {
-		return nil, err
-	}
-	c.mu.Lock()
-	brokers := c.brokers
-	c.mu.Unlock()
-	all := map[string]string{}
-	for _, addr := range brokers {
-		res, err := send(ctx, c.pool, addr, (*sarama.Broker).ListGroups, &sarama.ListGroupsRequest{Version: 2})
-		if err != nil {
-			return nil, err
-		}
-		if res.Err != sarama.ErrNoError {
-			return nil, res.Err
-		}
-		maps.Copy(all, res.Groups)
-	}
-	return all, nil
+	return groups, err
 }

@@ -29,6 +29,7 @@ type marks struct {
 	Removed []span `json:"removed"`
 }
 
+// isMarks reports whether r is a removal record and no letter.
 func isMarks(r stored) bool {
 	return r.Key == nil && len(r.Headers) == 1 && string(r.Headers[0].Key) == headerMarks &&
 		strings.HasSuffix(r.at.topic, transports.DeadLetterSuffix)
@@ -43,6 +44,7 @@ func (m *marks) add(offset int64) {
 	}
 }
 
+// record returns the removal as it is stored.
 func (m *marks) record() sarama.Record {
 	value, _ := json.Marshal(m) // numbers cannot fail
 	return sarama.Record{Value: value, Headers: []*sarama.RecordHeader{{Key: []byte(headerMarks), Value: []byte(marksVersion)}}}

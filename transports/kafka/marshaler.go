@@ -15,12 +15,8 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-// Marshaler is a wire format. Every MarshalerUnmarshaler of watermill-kafka is one.
-//
-// A message's own key overrides the one that Marshal gives, and the topic, the
-// partition and the timestamp that it gives are not used. Tombstones and dead
-// letters bypass it. A record that Unmarshal refuses is dead-lettered as it is.
-type Marshaler interface {
+// marshaler is the public package's Marshaler.
+type marshaler interface {
 	Marshal(topic string, msg *message.Message) (*sarama.ProducerMessage, error)
 	Unmarshal(record *sarama.ConsumerMessage) (*message.Message, error)
 }
@@ -29,7 +25,8 @@ type Marshaler interface {
 // redrive shows it to the marshaler again.
 const headerRaw = "lanebus-raw"
 
-func (e *encoder) marshal(with Marshaler, m *transports.Message, r *sarama.Record) (time.Time, error) {
+// marshal is encode in another format.
+func (e *encoder) marshal(with marshaler, m *transports.Message, r *sarama.Record) (time.Time, error) {
 	msg := message.NewMessage(m.ID, append([]byte{}, m.Body...))
 	maps.Copy(msg.Metadata, m.Headers)
 	out, err := with.Marshal(m.Topic, msg)
@@ -67,16 +64,16 @@ func encoded(e sarama.Encoder) ([]byte, error) {
 	return append([]byte{}, data...), err
 }
 
-// deliver turns a stored record into a delivery of the given topic.
-func (t *Transport) deliver(topic string, r stored) transports.Delivery {
+// deliver turns a stored record into a delivery of the given topic. with may be nil.
+func deliver(with marshaler, topic string, r stored) transports.Delivery {
 	d := transports.Delivery{Message: decode(topic, r.Record, r.stamp), Position: r.offset, FixedPosition: true}
-	if t.opts.Marshaler == nil || d.Tombstone {
+	if with == nil || d.Tombstone {
 		return d
 	}
-	if isSideTopic(r.at.topic) && (d.Headers[headerRaw] == "" || !strings.HasSuffix(r.at.topic, transports.RedriveSuffix)) {
+	if strings.HasSuffix(r.at.topic, transports.DeadLetterSuffix) || strings.HasSuffix(r.at.topic, transports.RedriveSuffix) && d.Headers[headerRaw] == "" {
 		return d
 	}
-	msg, err := unmarshal(t.opts.Marshaler, topic, r)
+	msg, err := unmarshal(with, topic, r)
 	if err != nil {
 		if d.Headers == nil {
 			d.Headers = map[string]string{}
@@ -94,7 +91,7 @@ func (t *Transport) deliver(topic string, r stored) transports.Delivery {
 	return d
 }
 
-func unmarshal(with Marshaler, topic string, r stored) (msg *message.Message, err error) {
+func unmarshal(with marshaler, topic string, r stored) (msg *message.Message, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v", cause)

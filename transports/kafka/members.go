@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/IBM/sarama"
@@ -45,7 +46,7 @@ func (c *cluster) readers(ctx context.Context, group, topic string) (members, re
 
 // classicMembers finds none in a group that a KIP-848 member has converted.
 func (c *cluster) classicMembers(ctx context.Context, addr, group string) (map[string]*sarama.GroupMemberDescription, error) {
-	res, err := send(ctx, c.pool, addr, (*sarama.Broker).DescribeGroups, &sarama.DescribeGroupsRequest{Version: 2, Groups: []string{group}})
+	res, err := send(ctx, c, addr, (*sarama.Broker).DescribeGroups, &sarama.DescribeGroupsRequest{Version: 2, Groups: []string{group}})
 	switch {
 	case err != nil:
 		return nil, err
@@ -59,7 +60,7 @@ func (c *cluster) classicMembers(ctx context.Context, addr, group string) (map[s
 
 // consumerProtocolMembers lists a KIP-848 group, with its classic members.
 func (c *cluster) consumerProtocolMembers(ctx context.Context, addr, group string) ([]sarama.ConsumerGroupMemberDescription, error) {
-	res, err := send(ctx, c.pool, addr, (*sarama.Broker).ConsumerGroupDescribe, &sarama.ConsumerGroupDescribeRequest{GroupIDs: []string{group}})
+	res, err := send(ctx, c, addr, (*sarama.Broker).ConsumerGroupDescribe, &sarama.ConsumerGroupDescribeRequest{GroupIDs: []string{group}})
 	if err == nil && len(res.Groups) != 1 {
 		err = sarama.ErrIncompleteResponse
 	}
@@ -74,4 +75,29 @@ func (c *cluster) consumerProtocolMembers(ctx context.Context, addr, group strin
 	default:
 		return nil, err
 	}
+}
+
+// subscribes reports whether a member reads the topic.
+func subscribes(member *sarama.ConsumerGroupMemberMetadata, topic string) bool {
+	return slices.Contains(member.Topics, topic)
+}
+
+// groups asks every broker, since each knows only those that it coordinates.
+func (c *cluster) groups(ctx context.Context) (map[string]string, error) {
+	if _, err := c.describe(ctx); err != nil {
+		return nil, err
+	}
+	brokers, _, _ := c.brokerList()
+	all := map[string]string{}
+	for _, addr := range brokers {
+		res, err := send(ctx, c, addr, (*sarama.Broker).ListGroups, &sarama.ListGroupsRequest{Version: 2})
+		if err != nil {
+			return nil, err
+		}
+		if res.Err != sarama.ErrNoError {
+			return nil, res.Err
+		}
+		maps.Copy(all, res.Groups)
+	}
+	return all, nil
 }

@@ -64,8 +64,8 @@ type assignment struct {
 	granted    time.Time      // no later than the coordinator last heard of the member
 }
 
-func newMembership(t *Transport, group string) *membership {
-	return &membership{cluster: t.cluster, group: group, timeout: t.opts.SessionTimeout, self: outsider}
+func newMembership(co *consumer, group string) *membership {
+	return &membership{cluster: co.cluster, group: group, timeout: co.sessionTimeout, self: outsider}
 }
 
 func (m *membership) identity() identity {
@@ -133,7 +133,7 @@ func (m *membership) join(ctx context.Context, addr string, topics []string, own
 			return nil, err
 		}
 	}
-	res, err := sendWithin(ctx, m.rebalanceTimeout()+requestTimeout, m.cluster.pool, addr, (*sarama.Broker).JoinGroup, req)
+	res, err := sendWithin(ctx, m.rebalanceTimeout()+requestTimeout, m.cluster, addr, (*sarama.Broker).JoinGroup, req)
 	if err != nil {
 		return nil, err
 	}
@@ -167,7 +167,7 @@ func (m *membership) sync(ctx context.Context, addr string, joined *sarama.JoinG
 		}
 	}
 	result.granted = time.Now()
-	res, err := sendWithin(ctx, m.rebalanceTimeout()+requestTimeout, m.cluster.pool, addr, (*sarama.Broker).SyncGroup, req)
+	res, err := sendWithin(ctx, m.rebalanceTimeout()+requestTimeout, m.cluster, addr, (*sarama.Broker).SyncGroup, req)
 	if err == nil {
 		err = codeError(res.Err)
 	}
@@ -214,14 +214,9 @@ func (m *membership) heartbeat(ctx context.Context, as identity) error {
 	// A dead connection must leave time to try another before the session ends.
 	ctx, cancel := context.WithTimeoutCause(ctx, m.timeout/2, errNoAnswer)
 	defer cancel()
-	return m.cluster.withCoordinator(ctx, m.group, func(addr string) error {
-		res, err := send(ctx, m.cluster.pool, addr, (*sarama.Broker).Heartbeat,
-			&sarama.HeartbeatRequest{Version: 2, GroupId: m.group, MemberId: as.member, GenerationId: as.generation})
-		if err != nil {
-			return err
-		}
-		return codeError(res.Err)
-	})
+	return askCoordinator(ctx, m.cluster, m.group, (*sarama.Broker).Heartbeat,
+		&sarama.HeartbeatRequest{Version: 2, GroupId: m.group, MemberId: as.member, GenerationId: as.generation},
+		func(res *sarama.HeartbeatResponse) error { return codeError(res.Err) })
 }
 
 // leave spares the others the wait for this member's session to time out, which
@@ -234,12 +229,7 @@ func (m *membership) leave(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()
 	_ = retryErr(ctx, func() error {
-		return m.cluster.withCoordinator(ctx, m.group, func(addr string) error {
-			res, err := send(ctx, m.cluster.pool, addr, (*sarama.Broker).LeaveGroup, &sarama.LeaveGroupRequest{Version: 2, GroupId: m.group, MemberId: member})
-			if err != nil {
-				return err
-			}
-			return codeError(res.Err)
-		})
+		return askCoordinator(ctx, m.cluster, m.group, (*sarama.Broker).LeaveGroup, &sarama.LeaveGroupRequest{Version: 2, GroupId: m.group, MemberId: member},
+			func(res *sarama.LeaveGroupResponse) error { return codeError(res.Err) })
 	})
 }

@@ -6,16 +6,10 @@ import (
 	"strconv"
 	"sync/atomic"
 	"time"
-
-	"github.com/IBM/sarama"
 )
 
 const (
 	settingMetadataBytes = "offset.metadata.max.bytes"
-
-	// minWindow messages may be unfinished however little metadata a broker takes,
-	// since a few repeats after a hand-over are better than a partition that crawls.
-	minWindow = 1024
 
 	// settingTimeout is short, because commits wait for it.
 	settingTimeout = 2 * time.Second
@@ -40,32 +34,18 @@ func (m *metadataLimit) set(bytes int) { m.change.Store(int64(bytes - defaultMet
 // brokerLimit asks the coordinator for its limit, once. It returns 0 if it has asked
 // before or is not told, as that takes a right on the cluster.
 func (c *committer) brokerLimit(life context.Context) int {
-	if c.askedLimit || c.t.opts.NoDeclare {
+	if c.askedLimit || c.declarer.noDeclare {
 		return 0
 	}
 	c.askedLimit = true
 	ctx, cancel := context.WithTimeout(life, settingTimeout)
 	defer cancel()
-	found, err := askAny(ctx, c.t.cluster, (*sarama.Broker).FindCoordinator, sarama.FindCoordinatorRequest{Version: 2, CoordinatorKey: c.sub.Group()})
-	if err != nil || found.Err != sarama.ErrNoError || found.Coordinator == nil {
-		return 0
-	}
-	res, err := send(ctx, c.t.cluster.pool, found.Coordinator.Addr(), (*sarama.Broker).DescribeConfigs, &sarama.DescribeConfigsRequest{
-		Version: 2, Resources: []*sarama.ConfigResource{{
-			Type: sarama.BrokerResource, Name: strconv.Itoa(int(found.Coordinator.ID())), ConfigNames: []string{settingMetadataBytes},
-		}},
-	})
+	found, err := c.cluster.findCoordinator(ctx, c.sub.Group())
 	if err != nil {
 		return 0
 	}
-	for _, resource := range res.Resources {
-		for _, entry := range resource.Configs {
-			if limit, _ := strconv.Atoi(entry.Value); entry.Name == settingMetadataBytes && limit > 0 {
-				return min(limit, maxMetadataBytes)
-			}
-		}
-	}
-	return 0
+	limit, _ := strconv.Atoi(c.cluster.brokerSetting(ctx, found, settingMetadataBytes))
+	return min(max(limit, 0), maxMetadataBytes)
 }
 
 // shrinkMetadata follows a commit that the broker found too large.
@@ -76,7 +56,7 @@ func (c *committer) shrinkMetadata(life context.Context) {
 		limit = tried / 2
 	}
 	c.metadata.set(limit)
-	c.t.opts.Logger.Warn("kafka: the broker's "+settingMetadataBytes+" is too low for a commit, so a hand-over may repeat messages",
+	c.cluster.log.Warn("kafka: the broker's "+settingMetadataBytes+" is too low for a commit, so a hand-over may repeat messages",
 		"group", c.sub.Group(), "trying", limit)
 }
 
@@ -91,18 +71,18 @@ func (c *committer) answerHoldUp(life context.Context) {
 		c.metadata.set(limit)
 		c.metadata.heldBack.Store(nil)
 		for _, cl := range c.owned() {
-			signal(cl.feed.ready)
+			signal(cl.wake)
 		}
 		return
 	}
 	c.metadata.set(cmp.Or(limit, c.metadata.bytes()))
 	c.warnedHoldUp = true
 	if c.sub.MaxWindow > c.sub.Window { // nobody asked for a size: this is just where growth ends
-		c.t.opts.Logger.Info("kafka: a partition's window has grown as far as a commit can record; its later messages wait for those in it",
+		c.cluster.log.Info("kafka: a partition's window has grown as far as a commit can record; its later messages wait for those in it",
 			"group", c.sub.Group(), "topic", held.at.topic, "partition", held.at.partition, "unfinished", held.unfinished)
 		return
 	}
-	c.t.opts.Logger.Warn("kafka: the commit's metadata holds a partition back, as it can record no more unfinished messages; "+
+	c.cluster.log.Warn("kafka: the commit's metadata holds a partition back, as it can record no more unfinished messages; "+
 		"look for a slow or failing key, or raise the brokers' "+settingMetadataBytes,
 		"group", c.sub.Group(), "topic", held.at.topic, "partition", held.at.partition,
 		"unfinished", held.unfinished, "window", c.sub.Window, "metadata_bytes", c.metadata.bytes())

@@ -1,14 +1,16 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports"
 )
 
+// offsets holds an offset for each partition.
 type offsets map[topicPartition]int64
 
 // oldest returns where each partition's retained records begin.
@@ -54,7 +56,7 @@ func (c *cluster) listOffsets(ctx context.Context, parts []topicPartition, times
 		for _, tp := range parts {
 			req.AddBlock(tp.topic, tp.partition, timestamp, 1)
 		}
-		res, err := send(ctx, c.pool, addr, (*sarama.Broker).GetAvailableOffsets, req)
+		res, err := send(ctx, c, addr, (*sarama.Broker).GetAvailableOffsets, req)
 		if err != nil {
 			return err
 		}
@@ -86,99 +88,31 @@ func (c *cluster) listOffsets(ctx context.Context, parts []topicPartition, times
 	})
 }
 
-// commit is what a group has recorded for one partition.
-type commit struct {
-	offset   int64
-	metadata string
-	epoch    int32 // of the checkpoint's position; it has none without metadata
-}
-
-// committed leaves out the partitions for which the group has recorded nothing.
-func (c *cluster) committed(ctx context.Context, group string, parts ...topicPartition) (map[topicPartition]commit, error) {
-	found := map[topicPartition]commit{}
-	if len(parts) == 0 {
-		return found, nil
+// locate returns the offsets that a target stands for. The zero one is the end.
+func (c *cluster) locate(ctx context.Context, l *layout, to transports.Target) (offsets, error) {
+	parts := l.partitions()
+	switch {
+	case to.Start == transports.Earliest:
+		return c.oldest(ctx, parts...)
+	case !to.Time.IsZero():
+		return c.since(ctx, to.Time, parts...)
+	case len(to.Offsets) == 0:
+		return c.latest(ctx, parts...)
 	}
-	ask := func(addr string) error {
-		req := &sarama.OffsetFetchRequest{Version: 5, ConsumerGroup: group}
-		for _, tp := range parts {
-			req.AddPartition(tp.topic, tp.partition)
-		}
-		res, err := send(ctx, c.pool, addr, (*sarama.Broker).FetchOffset, req)
-		if err != nil || res.Err == sarama.ErrGroupIDNotFound {
-			return err
-		}
-		if res.Err != sarama.ErrNoError {
-			return res.Err
-		}
-		for _, tp := range parts {
-			switch block := res.GetBlock(tp.topic, tp.partition); {
-			case block == nil:
-				return sarama.ErrIncompleteResponse
-			case block.Err != sarama.ErrNoError:
-				return fmt.Errorf("%v: %w", tp, block.Err)
-			case block.Offset >= 0:
-				found[tp] = commit{block.Offset, block.Metadata, block.LeaderEpoch}
-			}
-		}
-		return nil
+	oldest, ends, err := c.retained(ctx, parts...)
+	if err != nil {
+		return nil, err
 	}
-	if err := retryErr(ctx, func() error { return c.withCoordinator(ctx, group, ask) }); err != nil {
-		return nil, fmt.Errorf("read the offsets of group %q: %w", group, err)
+	found := offsets{}
+	for partition, offset := range to.Offsets {
+		if partition < 0 || partition >= len(parts) {
+			return nil, fmt.Errorf("partition %d of %q, want 0 to %d: %w", partition, l.name, len(parts)-1, transports.ErrNotFound)
+		}
+		tp := parts[partition]
+		if offset < oldest[tp] || offset > ends[tp] {
+			return nil, fmt.Errorf("offset %d of %v, want %d to %d: %w", offset, tp, oldest[tp], ends[tp], transports.ErrInvalid)
+		}
+		found[tp] = offset
 	}
 	return found, nil
-}
-
-// identity is who a member is to its coordinator.
-type identity struct {
-	member     string
-	generation int32
-}
-
-// outsider may commit only while the group has no members.
-var outsider = identity{generation: sarama.GroupGenerationUndefined}
-
-// commit tries once. It returns the partitions that were recorded, and the
-// failure of one that was not.
-func (c *cluster) commit(ctx context.Context, group string, as identity, commits map[topicPartition]commit) (recorded []topicPartition, err error) {
-	req := &sarama.OffsetCommitRequest{Version: 6, ConsumerGroup: group, ConsumerID: as.member, ConsumerGroupGeneration: as.generation}
-	for tp, entry := range commits {
-		if entry.metadata == "" {
-			entry.epoch = noEpoch
-		}
-		req.AddBlockWithLeaderEpoch(tp.topic, tp.partition, entry.offset, entry.epoch, 0, entry.metadata)
-	}
-	err = c.withCoordinator(ctx, group, func(addr string) error {
-		res, err := send(ctx, c.pool, addr, (*sarama.Broker).CommitOffset, req)
-		if err != nil {
-			return err
-		}
-		for tp := range commits {
-			switch code, answered := res.Errors[tp.topic][tp.partition]; {
-			case !answered:
-				err = cmp.Or(err, sarama.ErrIncompleteResponse)
-			case code != sarama.ErrNoError:
-				err = cmp.Or(err, fmt.Errorf("commit %v for group %q: %w", tp, group, code))
-			default:
-				recorded = append(recorded, tp)
-			}
-		}
-		return err
-	})
-	return recorded, err
-}
-
-// erase deletes a partition's records below an offset. It tries once.
-func (c *cluster) erase(ctx context.Context, tp topicPartition, below int64) error {
-	res, err := send(ctx, c.pool, c.leader(tp).addr, (*sarama.Broker).DeleteRecords, &sarama.DeleteRecordsRequest{
-		Version: 1, Timeout: brokerTimeout,
-		Topics: map[string]*sarama.DeleteRecordsRequestTopic{tp.topic: {PartitionOffsets: map[int32]int64{tp.partition: below}}},
-	})
-	if err != nil {
-		return err
-	}
-	if topic := res.Topics[tp.topic]; topic != nil && topic.Partitions[tp.partition] != nil {
-		return codeError(topic.Partitions[tp.partition].Err)
-	}
-	return sarama.ErrIncompleteResponse
 }

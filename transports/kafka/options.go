@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/rcrowley/go-metrics"
 )
 
 const (
@@ -23,6 +25,9 @@ const (
 	maxSessionTimeout     = 30 * time.Minute
 	minRequestBytes       = 16 << 10
 	maxRequestBytes       = 100 << 20 // sarama sends no more
+	defaultUnpackedBytes  = 32 << 20
+	minUnpackedBytes      = 2 << 20
+	maxUnpackedBytes      = 1<<31 - 1
 	maxReplicas           = 1<<15 - 1
 )
 
@@ -176,4 +181,31 @@ func forbiddenChanges(path string, before, after reflect.Value) []string {
 		return []string{path}
 	}
 	return nil
+}
+
+// Marshaler is a wire format. Every MarshalerUnmarshaler of watermill-kafka is one.
+//
+// A message's own key overrides the one that Marshal gives, and the topic, the
+// partition and the timestamp that it gives are not used. Tombstones and dead
+// letters bypass it. A record that Unmarshal refuses is dead-lettered as it is.
+type Marshaler interface {
+	Marshal(topic string, msg *message.Message) (*sarama.ProducerMessage, error)
+	Unmarshal(record *sarama.ConsumerMessage) (*message.Message, error)
+}
+
+// noMetrics spares every request the cost of sarama's meters, and the process
+// the goroutine that they start and never stop.
+type noMetrics struct{ metrics.Registry }
+
+func (r noMetrics) GetOrRegister(name string, metric any) any {
+	switch metric.(type) {
+	case func() metrics.Meter:
+		return metrics.NilMeter{}
+	case func() metrics.Histogram:
+		return metrics.NilHistogram{}
+	case func() metrics.Counter:
+		return metrics.NilCounter{}
+	default:
+		return r.Registry.GetOrRegister(name, metric)
+	}
 }

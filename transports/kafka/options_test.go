@@ -107,3 +107,9 @@ func FuzzURL(f *testing.F) {
 		}
 	})
 }
+
+func TestLimitOnUnpackingIsChecked(t *testing.T) {
+	if _, err := (&Options{MaxUnpackedBytes: 1000}).resolve(); err == nil || !strings.Contains(err.Error(), "1000 bytes, want 2097152 to") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -138,7 +138,6 @@ func (q *outQueue) next(config *sarama.Config, room int) *batch {
 func (q *outQueue) conclude(err error) (setback bool) {
 	b := q.batch
 	b.inFlight = false
-	_, unsent := errors.AsType[unsentError](err)
 	_, unencodable := errors.AsType[sarama.PacketEncodingError](err)
 	switch {
 	case err == nil, errors.Is(err, sarama.ErrDuplicateSequenceNumber):
@@ -169,7 +168,7 @@ func (q *outQueue) conclude(err error) (setback bool) {
 		q.newEpoch()
 		return true
 
-	case unsent, isAny(err, sarama.ErrNotEnoughReplicas, sarama.ErrTopicAuthorizationFailed, sarama.ErrClusterAuthorizationFailed):
+	case isUnsent(err), isAny(err, sarama.ErrNotEnoughReplicas, sarama.ErrTopicAuthorizationFailed, sarama.ErrClusterAuthorizationFailed):
 	default:
 		// Even "not the leader" can be said of a batch that was appended.
 		b.doubted = true

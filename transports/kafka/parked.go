@@ -18,14 +18,6 @@ const (
 	flagNullValue
 )
 
-// MarshalOriginal implements [transports.OriginalKeeper].
-func (*Transport) MarshalOriginal(m *transports.Message) []byte { return marshalOriginal(m) }
-
-// UnmarshalOriginal implements [transports.OriginalKeeper].
-func (*Transport) UnmarshalOriginal(_ *transports.Message, data []byte) transports.Original {
-	return unmarshalOriginal(data)
-}
-
 // marshalOriginal returns the stored form of m.Original, or nil if that is not a record's.
 func marshalOriginal(m *transports.Message) []byte {
 	o, ok := m.Original.(*original)

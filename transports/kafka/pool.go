@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"reflect"
 	"slices"
@@ -59,12 +60,6 @@ func (c *conn) close() {
 	_ = c.broker.Close() // the socket is already closing
 }
 
-func newPool(config *sarama.Config) *pool {
-	p := &pool{config: config, log: slog.Default(), idle: map[string][]*conn{}, throttles: map[traffic]time.Time{}}
-	p.life, p.end = context.WithCancelCause(context.Background())
-	return p
-}
-
 // bind returns a context that also ends when the pool closes.
 func (p *pool) bind(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -74,22 +69,22 @@ func (p *pool) bind(ctx context.Context) (context.Context, context.CancelFunc) {
 
 // send makes one request of the broker at addr, within requestTimeout of when its
 // quota allows.
-func send[Req, Res any](ctx context.Context, p *pool, addr string, method func(*sarama.Broker, Req) (Res, error), req Req) (Res, error) {
-	return sendWithin(ctx, requestTimeout, p, addr, method, req)
+func send[Req, Res any](ctx context.Context, cl *cluster, addr string, method func(*sarama.Broker, Req) (Res, error), req Req) (Res, error) {
+	return sendWithin(ctx, requestTimeout, cl, addr, method, req)
 }
 
-func sendWithin[Req, Res any](ctx context.Context, limit time.Duration, p *pool, addr string, method func(*sarama.Broker, Req) (Res, error), req Req) (Res, error) {
+func sendWithin[Req, Res any](ctx context.Context, limit time.Duration, cl *cluster, addr string, method func(*sarama.Broker, Req) (Res, error), req Req) (Res, error) {
 	var res Res
 	kind := traffic{addr, reflect.TypeFor[Req]()}
-	if err := p.awaitQuota(ctx, kind); err != nil {
+	if err := cl.awaitQuota(ctx, kind); err != nil {
 		return res, unsentError{err}
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errNoAnswer)
 	defer cancel()
-	err := p.use(ctx, addr, func(c *conn) (err error) {
+	err := cl.use(ctx, addr, func(c *conn) (err error) {
 		if res, err = method(c.broker, req); err == nil {
 			if pause := throttleOf(res); pause > 0 {
-				p.throttle(kind, c, pause)
+				cl.throttle(kind, c, pause)
 			}
 		}
 		return err
@@ -186,10 +181,8 @@ func (p *pool) close() {
 	p.end(transports.ErrClosed)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, idle := range p.idle {
-		for _, c := range idle {
-			c.close()
-		}
+	for _, c := range slices.Concat(slices.Collect(maps.Values(p.idle))...) {
+		c.close()
 	}
 	clear(p.idle)
 }
@@ -259,3 +252,22 @@ func (p *pool) connect(life context.Context, addr string) (net.Conn, error) {
 type dialed struct{ socket net.Conn }
 
 func (d dialed) Dial(string, string) (net.Conn, error) { return d.socket, nil }
+
+type tokenSource func(context.Context) (string, error)
+
+// until returns a source whose calls also end with ctx.
+func (s tokenSource) until(ctx context.Context) tokenSource {
+	return func(context.Context) (string, error) {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		return s(ctx)
+	}
+}
+
+func (s tokenSource) Token() (*sarama.AccessToken, error) {
+	token, err := s(context.Background())
+	if err != nil {
+		return nil, fmt.Errorf("get an OAuth token: %w", err)
+	}
+	return &sarama.AccessToken{Token: token}, nil
+}

@@ -27,18 +27,17 @@ const (
 	// partition's includes the longest name of a topic.
 	requestOverhead   = 64
 	partitionOverhead = 384
-
-	// troubleAfter is how long a partition may fail before that is an outage
-	// rather than an election.
-	troubleAfter = 2 * time.Second
 )
 
 // producer writes idempotently and waits for all replicas. Each broker has one
 // request on its way at a time, and whatever any caller queues meanwhile makes
 // up the next: batches grow with the load, and nothing waits for a timer.
 type producer struct {
-	t       *Transport
-	workers sync.WaitGroup
+	cluster  *cluster
+	declarer *declarer
+	opts     producerOptions
+	topics   topicCache
+	workers  sync.WaitGroup
 
 	mu      sync.Mutex
 	queues  map[topicPartition]*outQueue
@@ -56,9 +55,17 @@ type sender struct {
 	cautiousUntil time.Time
 }
 
-func newProducer(t *Transport) *producer {
+// producerOptions holds the public options that bear on publishing.
+type producerOptions struct {
+	marshaler       marshaler
+	timeout         time.Duration
+	maxRequestBytes int
+}
+
+// newProducer starts nothing until it has records.
+func newProducer(declarer *declarer, opts producerOptions) *producer {
 	return &producer{
-		t: t, id: noProducerID,
+		cluster: declarer.cluster, declarer: declarer, opts: opts, topics: topicCache{topics: map[topicSpec]*outTopic{}}, id: noProducerID,
 		queues: map[topicPartition]*outQueue{}, senders: map[string]*sender{}, failing: map[*outQueue]struct{}{},
 	}
 }
@@ -66,14 +73,14 @@ func newProducer(t *Transport) *producer {
 // deliver queues the call's records and waits for their fates.
 func (p *producer) deliver(ctx context.Context, c *call) error {
 	p.enqueue(ctx, c)
-	timeout := time.NewTimer(p.t.opts.PublishTimeout)
+	timeout := time.NewTimer(p.opts.timeout)
 	defer timeout.Stop()
-	for open := len(c.items); ; timeout.Reset(p.t.opts.PublishTimeout) {
+	for open := len(c.items); ; timeout.Reset(p.opts.timeout) {
 		select {
 		case <-c.done:
 		case <-ctx.Done():
 			p.abandon(c, because(ctx, nil))
-		case <-p.t.cluster.life.Done():
+		case <-p.cluster.life.Done():
 			p.abandon(c, transports.ErrClosed)
 		case <-timeout.C:
 			p.mu.Lock()
@@ -83,7 +90,7 @@ func (p *producer) deliver(ctx context.Context, c *call) error {
 			if moving { // a huge batch is no outage
 				continue
 			}
-			p.abandon(c, fmt.Errorf("%w (%v): %w", errPublishTimeout, p.t.opts.PublishTimeout, context.DeadlineExceeded))
+			p.abandon(c, fmt.Errorf("%w (%v): %w", errPublishTimeout, p.opts.timeout, context.DeadlineExceeded))
 		}
 		return c.err()
 	}
@@ -128,7 +135,7 @@ func (p *producer) abandon(c *call, cause error) {
 		q := p.queues[at]
 		if reasons[q] == nil {
 			reasons[q] = fmt.Errorf("kafka: publish to %q: %w", at.topic, cause)
-			last := p.t.cluster.overQuota(produceTraffic(p.t.cluster.leader(at).addr))
+			last := p.cluster.overQuota(produceTraffic(p.cluster.leader(at).addr))
 			if q != nil && q.lastErr != nil {
 				last = q.lastErr
 			}
@@ -152,12 +159,12 @@ func (p *producer) schedule(q *outQueue) {
 		q.failures, q.lastErr = 0, nil
 		return
 	}
-	addr := p.t.cluster.leader(q.at).addr
+	addr := p.cluster.leader(q.at).addr
 	s := p.senders[addr]
 	if s == nil {
 		s = &sender{addr: addr, wake: make(chan struct{}, 1)}
 		p.senders[addr] = s
-		p.workers.Go(func() { p.serve(p.t.cluster.life, s) })
+		p.workers.Go(func() { p.serve(p.cluster.life, s) })
 	}
 	s.ready = append(s.ready, q)
 	signal(s.wake)
@@ -168,7 +175,7 @@ func (p *producer) serve(ctx context.Context, s *sender) {
 		select {
 		case <-s.wake:
 			// Records wait for the quota in their queues, from which a caller can withdraw them.
-			if p.t.cluster.awaitQuota(ctx, produceTraffic(s.addr)) == nil {
+			if p.cluster.awaitQuota(ctx, produceTraffic(s.addr)) == nil {
 				p.sendReady(ctx, s)
 			}
 		case <-ctx.Done():
@@ -182,7 +189,7 @@ func (p *producer) sendReady(ctx context.Context, s *sender) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		for _, q := range s.ready {
-			if p.note(q, err); !transient(err) && !errors.Is(err, errUnreachable) {
+			if p.note(q, err); permanent(err) {
 				q.failAll(err)
 			}
 		}
@@ -194,11 +201,11 @@ func (p *producer) sendReady(ctx context.Context, s *sender) {
 	if len(queues) == 0 {
 		return
 	}
-	res, err := send(ctx, p.t.cluster.pool, s.addr, (*sarama.Broker).Produce, req)
+	res, err := send(ctx, p.cluster, s.addr, (*sarama.Broker).Produce, req)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if _, unsent := errors.AsType[unsentError](err); hungUp(err) && !unsent && size > p.room(cautiousRequestBytes) {
+	if hungUp(err) && !isUnsent(err) && size > p.room(cautiousRequestBytes) {
 		s.cautiousUntil = time.Now().Add(cautionTime)
 	}
 	var setbacks []*outQueue
@@ -229,7 +236,7 @@ func (p *producer) identify(ctx context.Context, s *sender) error {
 	if !needed {
 		return nil
 	}
-	res, err := askAny(ctx, p.t.cluster, (*sarama.Broker).InitProducerID, sarama.InitProducerIDRequest{Version: 1})
+	res, err := askAny(ctx, p.cluster, (*sarama.Broker).InitProducerID, sarama.InitProducerIDRequest{Version: 1})
 	if err == nil {
 		err = codeError(res.Err)
 	}
@@ -244,7 +251,7 @@ func (p *producer) identify(ctx context.Context, s *sender) error {
 
 // room returns how many bytes of one partition's records fit a request of limit bytes.
 func (p *producer) room(limit int) int {
-	config := p.t.cluster.config
+	config := p.cluster.config
 	if config.Producer.Compression != sarama.CompressionNone {
 		limit -= limit/200 + requestOverhead // what cannot be compressed grows
 	}
@@ -257,7 +264,7 @@ func (p *producer) gather(s *sender) (taken []*outQueue, req *sarama.ProduceRequ
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	req = &sarama.ProduceRequest{Version: 7, RequiredAcks: sarama.WaitForAll, Timeout: int32(brokerTimeout.Milliseconds())}
-	limit := cmp.Or(p.t.opts.MaxRequestBytes, defaultRequestBytes)
+	limit := cmp.Or(p.opts.maxRequestBytes, defaultRequestBytes)
 	if !s.cautiousUntil.IsZero() && time.Until(s.cautiousUntil) > 0 {
 		limit = min(limit, cautiousRequestBytes)
 	}
@@ -268,7 +275,7 @@ func (p *producer) gather(s *sender) (taken []*outQueue, req *sarama.ProduceRequ
 			p.schedule(q)
 			continue
 		}
-		b := q.next(p.t.cluster.config, min(room-size, maxBatchBytes))
+		b := q.next(p.cluster.config, min(room-size, maxBatchBytes))
 		b.inFlight = true
 		req.AddBatch(q.at.topic, q.at.partition, b.wire)
 		taken, size = append(taken, q), size+b.size+partitionOverhead
@@ -290,12 +297,13 @@ func (p *producer) note(q *outQueue, err error) {
 	}
 	if _, known := p.failing[q]; !known && time.Since(q.failingAt) > troubleAfter {
 		if len(p.failing) == 0 {
-			p.t.opts.Logger.Warn("kafka: publishing is held up; retrying", "topic", q.at.topic, "partition", q.at.partition, "error", err)
+			p.cluster.log.Warn("kafka: publishing is held up; retrying", "topic", q.at.topic, "partition", q.at.partition, "error", err)
 		}
 		p.failing[q] = struct{}{}
 	}
 }
 
+// trouble reports a partition that keeps refusing its records.
 func (p *producer) trouble() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -316,14 +324,14 @@ func (p *producer) recoverSoon(queues []*outQueue) {
 		failures := queues[0].failures
 		p.spawn(func(ctx context.Context) {
 			settling.Wait(ctx, failures)
-			layouts, err := p.t.ensure(ctx, spec)
+			layouts, err := p.declarer.ensure(ctx, spec)
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			for _, q := range queues {
 				switch {
 				case err == nil && int(q.at.partition) >= len(layouts[0].leaders):
 					q.failAll(errors.New("the topic was recreated with fewer partitions"))
-				case err != nil && !transient(err) && !errors.Is(err, errUnreachable):
+				case err != nil && permanent(err):
 					q.failAll(err)
 				}
 				p.schedule(q)
@@ -340,7 +348,7 @@ func (p *producer) refreshSoon(topic *outTopic) {
 	defer p.mu.Unlock()
 	p.spawn(func(ctx context.Context) {
 		defer topic.refreshing.Store(false)
-		if layouts, err := p.t.cluster.describe(ctx, topic.spec.name); err != nil || layouts[0].err != nil {
+		if layouts, err := p.cluster.describe(ctx, topic.spec.name); err != nil || layouts[0].err != nil {
 			settling.Wait(ctx, 5) // or every publish would ask again
 		}
 	})
@@ -349,7 +357,7 @@ func (p *producer) refreshSoon(topic *outTopic) {
 // spawn needs the mutex.
 func (p *producer) spawn(work func(context.Context)) {
 	if !p.closed {
-		p.workers.Go(func() { work(p.t.cluster.life) })
+		p.workers.Go(func() { work(p.cluster.life) })
 	}
 }
 

@@ -8,10 +8,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/IBM/sarama"
+	"golang.org/x/sync/semaphore"
+
 	"github.com/lanebus/lanebus/internal/createonly"
 	"github.com/lanebus/lanebus/internal/keyhash"
 	"github.com/lanebus/lanebus/transports"
-	"github.com/lanebus/lanebus/transports/internal/letters"
 )
 
 const (
@@ -25,34 +27,24 @@ const (
 
 var errPublishTimeout = errors.New("the publish timeout passed")
 
-// Publish implements [transports.Transport].
-func (t *Transport) Publish(ctx context.Context, msgs []transports.Message) error {
-	return t.publish(ctx, msgs, nil)
-}
-
-// DeadLetter implements [transports.Transport].
-func (t *Transport) DeadLetter(ctx context.Context, sub transports.Subscription, msg transports.Message) error {
-	return t.publish(ctx, []transports.Message{letters.Sign(msg, sub.Group())}, new(deadLetterSpec(sub)))
-}
-
 // publish sends each message to its own topic, or all to the first partition of side.
-func (t *Transport) publish(ctx context.Context, msgs []transports.Message, side *topicSpec) error {
+func (p *producer) publish(ctx context.Context, msgs []transports.Message, side *topicSpec) error {
 	if len(msgs) == 0 {
 		return nil
 	}
 	c := newCall(len(msgs))
 	e := encoder{now: time.Now(), left: len(msgs)}
-	routes := router{t: t, side: side, began: e.now}
+	routes := router{p: p, side: side, began: e.now}
 	for i := range msgs {
 		m, it := &msgs[i], &c.items[i]
 		to, err := routes.find(ctx, m)
 		switch {
 		case err != nil:
-		case t.opts.Marshaler == nil || side != nil || m.Tombstone:
+		case p.opts.marshaler == nil || side != nil || m.Tombstone:
 			it.stamp = e.encode(m, &it.record).UnixMilli()
 		default:
 			var stamp time.Time
-			if stamp, err = e.marshal(t.opts.Marshaler, m, &it.record); err != nil {
+			if stamp, err = e.marshal(p.opts.marshaler, m, &it.record); err != nil {
 				err = fmt.Errorf("marshal: %w", err)
 			}
 			it.stamp = stamp.UnixMilli()
@@ -66,12 +58,21 @@ func (t *Transport) publish(ctx context.Context, msgs []transports.Message, side
 			key = string(it.record.Key)
 		}
 		it.size, it.topic, it.partition = recordSize(&it.record), to.topic, to.partition(key)
-		if limit := t.opts.MaxRequestBytes; limit != 0 && it.size > t.producer.room(limit) {
+		if limit := p.opts.maxRequestBytes; limit != 0 && it.size > p.room(limit) {
 			c.refuse(it, m.Topic, key, fmt.Errorf("kafka: %w: a record of %d bytes does not fit max_request_bytes, which is %d", transports.ErrInvalid, it.size, limit))
 		}
 	}
 	reportPartitions(ctx, c)
-	return t.producer.deliver(ctx, c)
+	return p.deliver(ctx, c)
+}
+
+// publishRecord writes a record that is no message.
+func (p *producer) publishRecord(ctx context.Context, spec topicSpec, partition int32, record sarama.Record) error {
+	to, err := p.destination(ctx, spec)
+	if err != nil {
+		return err
+	}
+	return p.deliver(ctx, singleCall(record, to.topic, partition))
 }
 
 // destination is a topic that exists as declared.
@@ -97,7 +98,7 @@ func (d destination) partition(key string) int32 {
 
 // router finds the destinations of one call, asking once for each.
 type router struct {
-	t     *Transport
+	p     *producer
 	side  *topicSpec
 	began time.Time
 
@@ -123,7 +124,7 @@ func (r *router) find(ctx context.Context, m *transports.Message) (destination, 
 	if r.err = r.failed[spec]; r.err != nil {
 		return r.to, r.err
 	}
-	if r.to, r.err = r.t.destination(ctx, spec); r.err == nil {
+	if r.to, r.err = r.p.destination(ctx, spec); r.err == nil {
 		r.to.layout, r.err = r.pin(ctx, r.to)
 	}
 	if r.err != nil {
@@ -144,7 +145,7 @@ func (r *router) pin(ctx context.Context, to destination) (l *layout, err error)
 	if l = r.others[name]; l != nil {
 		return l, nil
 	}
-	if l, err = r.t.recent(ctx, to, r.began); err != nil {
+	if l, err = r.p.recent(ctx, to, r.began); err != nil {
 		return nil, err
 	}
 	switch {
@@ -161,8 +162,8 @@ func (r *router) pin(ctx context.Context, to destination) (l *layout, err error)
 // outTopic is one declaration that messages are published under.
 type outTopic struct {
 	spec       topicSpec
-	turn       atomic.Uint32 // of messages with no key
-	checking   chan struct{} // held by the one caller that asks the cluster about it
+	turn       atomic.Uint32       // of messages with no key
+	checking   *semaphore.Weighted // held by the one caller that asks the cluster about it
 	checked    atomic.Bool
 	refreshing atomic.Bool // in the background
 }
@@ -181,40 +182,35 @@ func (c *topicCache) get(spec topicSpec) *outTopic {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.topics == nil {
-		c.topics = map[topicSpec]*outTopic{}
-	}
 	if c.topics[spec] == nil {
-		c.topics[spec] = &outTopic{spec: spec, checking: make(chan struct{}, 1)}
+		c.topics[spec] = &outTopic{spec: spec, checking: semaphore.NewWeighted(1)}
 	}
 	return c.topics[spec]
 }
 
-func (t *Transport) destination(ctx context.Context, spec topicSpec) (destination, error) {
-	topic := t.topics.get(spec)
+func (p *producer) destination(ctx context.Context, spec topicSpec) (destination, error) {
+	topic := p.topics.get(spec)
 	if !topic.checked.Load() {
-		if err := t.check(ctx, topic); err != nil {
+		if err := p.check(ctx, topic); err != nil {
 			return destination{}, err
 		}
 	}
-	return destination{topic, t.cluster.known(spec.name)}, nil
+	return destination{topic, p.cluster.known(spec.name)}, nil
 }
 
-func (t *Transport) check(ctx context.Context, topic *outTopic) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, t.opts.PublishTimeout, errPublishTimeout)
+func (p *producer) check(ctx context.Context, topic *outTopic) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, p.opts.timeout, errPublishTimeout)
 	defer cancel()
-	select {
-	case topic.checking <- struct{}{}:
-		defer func() { <-topic.checking }()
-	case <-ctx.Done():
+	if topic.checking.Acquire(ctx, 1) != nil {
 		return because(ctx, nil)
 	}
+	defer topic.checking.Release(1)
 	if topic.checked.Load() {
 		return nil
 	}
-	_, err := t.declareTopic(ctx, topic.spec)
+	_, err := p.declarer.declareTopic(ctx, topic.spec)
 	if topic.spec.createOnly && errors.Is(err, transports.ErrMismatch) {
-		t.opts.Logger.Warn("kafka: outbox messages carry a declaration that differs from their topic, and are sent all the same", "error", err)
+		p.cluster.log.Warn("kafka: outbox messages carry a declaration that differs from their topic, and are sent all the same", "error", err)
 		err = nil
 	}
 	topic.checked.Store(err == nil)
@@ -223,35 +219,33 @@ func (t *Transport) check(ctx context.Context, topic *outTopic) error {
 
 // recent returns a layout that was no older than layoutMaxAge when the call began.
 // It rides out an outage as the publish itself would.
-func (t *Transport) recent(ctx context.Context, to destination, began time.Time) (*layout, error) {
+func (p *producer) recent(ctx context.Context, to destination, began time.Time) (*layout, error) {
 	topic, age := to.topic, began.Sub(to.layout.asked)
 	if topic.spec.source != "" || age <= layoutRefreshAge { // a side topic's records all go to its first partition
 		return to.layout, nil
 	}
 	if age <= layoutMaxAge {
-		t.producer.refreshSoon(topic)
+		p.refreshSoon(topic)
 		return to.layout, nil
 	}
-	ctx, cancel := context.WithDeadlineCause(ctx, began.Add(t.opts.PublishTimeout), errPublishTimeout)
+	ctx, cancel := context.WithDeadlineCause(ctx, began.Add(p.opts.timeout), errPublishTimeout)
 	defer cancel()
-	select {
-	case topic.checking <- struct{}{}:
-		defer func() { <-topic.checking }()
-	case <-ctx.Done():
+	if topic.checking.Acquire(ctx, 1) != nil {
 		return nil, fmt.Errorf("count the partitions of %q: %w", topic.spec.name, because(ctx, nil))
 	}
+	defer topic.checking.Release(1)
 	var last error
 	for failures := 1; ; failures++ {
-		if l := t.cluster.known(topic.spec.name); began.Sub(l.asked) <= layoutMaxAge {
+		if l := p.cluster.known(topic.spec.name); began.Sub(l.asked) <= layoutMaxAge {
 			return l, nil
 		}
-		_, err := t.ensure(ctx, topic.spec)
+		_, err := p.declarer.ensure(ctx, topic.spec)
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
 		switch {
 		case err == nil:
-		case ctx.Err() == nil && !transient(err) && !errors.Is(err, errUnreachable):
+		case ctx.Err() == nil && permanent(err):
 			return nil, err
 		case !settling.Wait(ctx, failures):
 			return nil, fmt.Errorf("count the partitions of %q: %w", topic.spec.name, because(ctx, last))

@@ -162,3 +162,36 @@ func (s *session) watchTopics(life context.Context) {
 		}
 	})
 }
+
+// watchDeadLetters brings the dead-letter topic back if it is deleted, before a
+// broker's auto-creation can do so with a retention, and says what was lost.
+func (s *session) watchDeadLetters(life context.Context) {
+	spec := deadLetterSpec(s.sub)
+	var id sarama.Uuid
+	if l := s.cluster.known(spec.name); l != nil {
+		id = l.id
+	}
+	missing := 0
+	lost := func() {
+		s.cluster.log.Error("kafka: the dead-letter topic was deleted, and the letters in it are gone", "topic", spec.name, "group", s.sub.Group())
+	}
+	every(life, watchInterval, nil, func() {
+		layouts, err := s.cluster.describe(life, spec.name)
+		switch {
+		case err != nil:
+		case layouts[0].missing():
+			if missing++; missing == missingLooks {
+				lost()
+				id = sarama.Uuid{}
+			}
+			if missing >= missingLooks {
+				_, _ = s.declarer.ensure(life, spec) // the next dead letter reports a failure
+			}
+		case layouts[0].err == nil:
+			if replaced(id, layouts[0].id) {
+				lost()
+			}
+			id, missing = layouts[0].id, 0
+		}
+	})
+}

@@ -6,9 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/rcrowley/go-metrics"
 
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/kafka/internal/records"
@@ -18,18 +20,13 @@ const (
 	// A response holds up to these many bytes, or one batch if that is larger.
 	fetchPartitionBytes = 1 << 20
 	fetchResponseBytes  = 8 << 20
-
-	defaultMaxUnpackedBytes = 32 << 20
-	minUnpackedBytes        = 2 << 20
-	maxUnpackedBytes        = 1<<31 - 1
 )
 
-// stored is a record as a response holds it.
-type stored struct {
-	*sarama.Record
-	at     topicPartition
-	offset int64
-	stamp  time.Time
+// source reads the records of a cluster.
+type source struct {
+	cluster     *cluster
+	marshaler   marshaler // nil for the default format
+	maxUnpacked int
 }
 
 // cursor is a reader's place in a partition.
@@ -52,8 +49,8 @@ func (c *cluster) fetch(ctx context.Context, addr string, wait time.Duration, si
 		req.AddBlock(cur.at.topic, cur.at.partition, cur.offset, max(size, cur.nextBatch), cur.leaderEpoch)
 	}
 	var res *records.Response
-	_, err := send(ctx, c.pool, addr, func(b *sarama.Broker, req *sarama.FetchRequest) (empty *sarama.FetchResponse, _ error) {
-		socket, err := c.taps.of(b)
+	_, err := send(ctx, c, addr, func(b *sarama.Broker, req *sarama.FetchRequest) (empty *sarama.FetchResponse, _ error) {
+		socket, err := c.tapOf(b)
 		if err == nil {
 			empty, res, err = socket.fetch(b, req)
 		}
@@ -86,8 +83,6 @@ func (cur *cursor) advance(res *records.Response) (span records.Span, end int64,
 	return span, p.End, nil
 }
 
-func (c *cluster) unpackLimit() int { return cmp.Or(c.maxUnpacked, defaultMaxUnpackedBytes) }
-
 // unreadableError is a batch that is stored intact and cannot be decoded, so that
 // fetching it again is no use.
 type unreadableError struct{ error }
@@ -95,13 +90,13 @@ type unreadableError struct{ error }
 func (e unreadableError) Unwrap() []error { return []error{e.error, transports.ErrInvalid} }
 
 // unreadable explains why a reader has stopped, or returns nil.
-func (c *cluster) unreadable(r *records.Reader) error {
+func (s *source) unreadable(r *records.Reader) error {
 	if r.Err() == nil {
 		return nil
 	}
 	err := fmt.Errorf("stopped at offset %d by %w", r.Position(), r.Err())
 	if errors.Is(err, records.ErrTooLarge) {
-		err = fmt.Errorf("%w of %d bytes: raise max_unpacked_bytes", err, c.unpackLimit())
+		err = fmt.Errorf("%w of %d bytes: raise max_unpacked_bytes", err, s.maxUnpacked)
 	}
 	return unreadableError{err}
 }
@@ -109,8 +104,8 @@ func (c *cluster) unreadable(r *records.Reader) error {
 // scan visits a partition's records in [from, to), until visit returns false. It
 // passes what has been deleted, stops at an open transaction, and returns the
 // offset that it reached. visit may keep a record.
-func (c *cluster) scan(ctx context.Context, at topicPartition, from, to int64, visit func(stored) bool) (int64, error) {
-	cur := &cursor{at: at, offset: from}
+func (s *source) scan(ctx context.Context, at topicPartition, from, to int64, visit func(stored) bool) (int64, error) {
+	c, cur := s.cluster, &cursor{at: at, offset: from}
 	for going := true; going && cur.offset < to; {
 		var span records.Span
 		err := retryErr(ctx, func() error {
@@ -134,14 +129,14 @@ func (c *cluster) scan(ctx context.Context, at topicPartition, from, to int64, v
 			going = cur.offset < end
 			return nil
 		})
-		r, stopped := records.NewReader(span, c.unpackLimit()), false
+		r, stopped := records.NewReader(span, s.maxUnpacked), false
 		for !stopped && r.Next() {
 			stopped = r.Offset >= to || !visit(stored{cloneRecord(&r.Record), at, r.Offset, r.Time})
 		}
 		if r.Close(); stopped || r.Position() >= to {
 			return min(r.Position(), to), nil
 		}
-		if err = cmp.Or(err, c.unreadable(r)); err != nil {
+		if err = cmp.Or(err, s.unreadable(r)); err != nil {
 			return 0, fmt.Errorf("read %v: %w", at, err)
 		}
 	}
@@ -154,4 +149,10 @@ func cloneRecord(r *sarama.Record) *sarama.Record {
 		clone.Headers[i] = &sarama.RecordHeader{Key: bytes.Clone(h.Key), Value: bytes.Clone(h.Value)}
 	}
 	return clone
+}
+
+// muteFetchMeter covers the one meter that gets past a registry that keeps none: while sarama
+// sizes a fetch request, it registers it globally.
+func muteFetchMeter(topic string) {
+	metrics.GetOrRegister("consumer-fetch-rate-for-topic-"+strings.ReplaceAll(topic, ".", "_"), metrics.NilMeter{})
 }

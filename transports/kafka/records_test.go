@@ -1,8 +1,8 @@
 package kafka
 
 import (
+	"log/slog"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/IBM/sarama"
@@ -18,18 +18,16 @@ func fetchFrom(t *testing.T, offset int64, batches ...*sarama.Records) (offsets 
 	broker.Returns(&sarama.FetchResponse{Version: 10, Blocks: map[string]map[int32]*sarama.FetchResponseBlock{
 		"orders": {0: {HighWaterMarkOffset: 100, LastStableOffset: 100, RecordsSet: batches}},
 	}})
-	config, err := (&Options{Configure: func(c *sarama.Config) { c.ApiVersionsRequest = false }}).resolve()
-	if err != nil {
-		t.Fatal(err)
-	}
-	c, cur := newCluster(config, nil), &cursor{at: topicPartition{topic: "orders"}, offset: offset}
+	config := sarama.NewConfig()
+	config.ApiVersionsRequest, config.Version = false, sarama.V2_8_0_0
+	c, cur := newCluster(config, nil, slog.Default()), &cursor{at: topicPartition{topic: "orders"}, offset: offset}
 	defer c.close()
 	res, err := c.fetch(t.Context(), broker.Addr(), 0, fetchPartitionBytes, cur)
 	if err != nil {
 		t.Fatal(err)
 	}
 	span, _, err := cur.advance(res)
-	r := records.NewReader(span, c.unpackLimit())
+	r := records.NewReader(span, 1<<20)
 	defer r.Close()
 	for r.Next() {
 		offsets = append(offsets, r.Offset)
@@ -38,12 +36,6 @@ func fetchFrom(t *testing.T, offset int64, batches ...*sarama.Records) (offsets 
 		t.Fatal(err, r.Err())
 	}
 	return offsets, cur.offset
-}
-
-func TestLimitOnUnpackingIsChecked(t *testing.T) {
-	if _, err := (&Options{MaxUnpackedBytes: 1000}).resolve(); err == nil || !strings.Contains(err.Error(), "1000 bytes, want 2097152 to") {
-		t.Errorf("got %v", err)
-	}
 }
 
 func TestReaderPassesOnlyWhatTheBrokerShowsToBeEmpty(t *testing.T) {

@@ -125,7 +125,7 @@ func (g *redriveGate) warnOfLeader() {
 	if g.leader == leaderOlder {
 		text = "kafka: an older Lanebus leads the group, so a redriven key may run in two processes at once"
 	}
-	g.s.t.opts.Logger.Warn(text, "group", g.s.sub.Group())
+	g.s.cluster.log.Warn(text, "group", g.s.sub.Group())
 }
 
 // liveWindow is a window on a partition of the subscription's topic.
@@ -179,14 +179,9 @@ func (w *liveWindow) Revoke() <-chan struct{} {
 				c.revoke()
 			}
 		}
-		for _, drained := range drains {
-			select {
-			case <-drained:
-			case <-g.life.Done():
-				return
-			}
+		if awaitAll(g.life, drains) {
+			close(all)
 		}
-		close(all)
 	})
 	return all
 }
@@ -202,7 +197,7 @@ type redriveWindow struct {
 
 func (w *redriveWindow) Offer(deliveries []transports.Delivery) int {
 	g := w.gate
-	partitions, now := len(g.s.t.cluster.known(g.s.sub.Topic).leaders), time.Now()
+	partitions, now := len(g.s.cluster.known(g.s.sub.Topic).leaders), time.Now()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	allowed, unrequested := len(deliveries), false

@@ -2,7 +2,6 @@ package kafka
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -53,23 +52,4 @@ func (c *scramClient) Begin(user, password, authzID string) error {
 	}
 	c.ClientConversation = client.NewConversation()
 	return nil
-}
-
-type tokenSource func(context.Context) (string, error)
-
-// until returns a source whose calls also end with ctx.
-func (s tokenSource) until(ctx context.Context) tokenSource {
-	return func(context.Context) (string, error) {
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-		defer cancel()
-		return s(ctx)
-	}
-}
-
-func (s tokenSource) Token() (*sarama.AccessToken, error) {
-	token, err := s(context.Background())
-	if err != nil {
-		return nil, fmt.Errorf("get an OAuth token: %w", err)
-	}
-	return &sarama.AccessToken{Token: token}, nil
 }

@@ -42,8 +42,8 @@ func (s *session) follows() bool {
 func (s *session) groupMembers(ctx context.Context) (members map[string]*sarama.GroupMemberDescription) {
 	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
-	_ = s.t.cluster.withCoordinator(ctx, s.sub.Group(), func(addr string) (err error) {
-		members, err = s.t.cluster.classicMembers(ctx, addr, s.sub.Group())
+	_ = s.cluster.withCoordinator(ctx, s.sub.Group(), func(addr string) (err error) {
+		members, err = s.cluster.classicMembers(ctx, addr, s.sub.Group())
 		return err
 	})
 	return members
@@ -56,7 +56,7 @@ func (s *session) strangerMayLead(ctx context.Context, slow bool) bool {
 		return false
 	}
 	for id, m := range members {
-		if !s.generation.members[id] && m.ClientId != s.t.cluster.config.ClientID && !strings.HasPrefix(m.ClientId, "lanebus") {
+		if !s.generation.members[id] && m.ClientId != s.cluster.config.ClientID && !strings.HasPrefix(m.ClientId, "lanebus") {
 			return true
 		}
 	}

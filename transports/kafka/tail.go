@@ -3,6 +3,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 // tail reads a topic with no group.
 type tail struct {
 	topic   *layout // at the start
-	t       *Transport
+	log     *slog.Logger
 	fetcher *fetcher
 	ready   chan struct{}
 
@@ -21,28 +22,28 @@ type tail struct {
 }
 
 // Tail implements [transports.Tailer].
-func (t *Transport) Tail(ctx context.Context, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
-	layouts, err := t.cluster.existing(ctx, topic)
+func (o *operator) Tail(ctx context.Context, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
+	layouts, err := o.cluster.existing(ctx, topic)
 	if err != nil {
 		return ours(err)
 	}
-	starts, err := t.cluster.locate(ctx, layouts[0], from)
+	starts, err := o.cluster.locate(ctx, layouts[0], from)
 	if err != nil {
 		return ours(err)
 	}
-	bound, unbind := t.cluster.bind(ctx)
+	bound, unbind := o.cluster.bind(ctx)
 	defer unbind()
 	life, end := context.WithCancelCause(bound)
-	tl := &tail{t: t, topic: layouts[0], ready: make(chan struct{}, 1)}
+	tl := &tail{log: o.cluster.log, topic: layouts[0], ready: make(chan struct{}, 1)}
 	var warned time.Time
-	tl.fetcher = newFetcher(life, t, func(err error) {
+	tl.fetcher = o.source.newFetcher(life, func(err error) {
 		switch {
 		case err == nil:
 		case !transient(err):
 			end(err)
 		case time.Since(warned) > time.Minute:
 			warned = time.Now()
-			t.opts.Logger.Warn("kafka: the tail is held up; retrying", "error", err)
+			o.cluster.log.Warn("kafka: the tail is held up; retrying", "error", err)
 		}
 	})
 	var watching sync.WaitGroup
@@ -56,7 +57,7 @@ func (t *Transport) Tail(ctx context.Context, topic string, from transports.Targ
 	}()
 	tl.follow(starts)
 	watching.Go(func() {
-		watch := newTopicWatch(t.cluster, layouts...)
+		watch := newTopicWatch(o.cluster, layouts...)
 		size := len(layouts[0].leaders)
 		watch.run(life, func(err error) { end(ours(err)) }, func(l *layout) {
 			for ; size < len(l.leaders) && len(from.Offsets) == 0; size++ {
@@ -74,10 +75,7 @@ func (t *Transport) Tail(ctx context.Context, topic string, from transports.Targ
 func (tl *tail) follow(starts offsets) {
 	var feeds []*feed
 	for tp, offset := range starts {
-		feeds = append(feeds, &feed{
-			cursor: cursor{at: tp, offset: offset}, read: position{offset, noEpoch},
-			topic: tp.topic, topicID: tl.topic.id, ready: tl.ready,
-		})
+		feeds = append(feeds, newFeed(tp.topic, tl.topic.id, tp, offset, position{offset, noEpoch}, tl.ready))
 	}
 	tl.mu.Lock()
 	tl.feeds = append(tl.feeds, feeds...)
@@ -102,7 +100,7 @@ func (tl *tail) pass(life context.Context, visit func(transports.Delivery) error
 				signal(tl.ready)
 			}
 			if c.gap != nil && !c.gap.isCut() {
-				tl.t.opts.Logger.Warn("kafka: the broker deleted records before the tail read them", "topic", fd.topic, "from", c.gap.from, "to", c.gap.to)
+				tl.log.Warn("kafka: the broker deleted records before the tail read them", "topic", tl.topic.name, "from", c.gap.from, "to", c.gap.to)
 			}
 			for i := 0; i < len(c.deliveries) && life.Err() == nil; i++ {
 				if err := visit(c.deliveries[i]); err != nil {

@@ -47,8 +47,8 @@ func (t *taps) insert(life context.Context, b *sarama.Broker, socket net.Conn) n
 	return inserted
 }
 
-func (t *taps) of(b *sarama.Broker) (*tap, error) {
-	if found, ok := t.byBroker.Load(b); ok {
+func (p *pool) tapOf(b *sarama.Broker) (*tap, error) {
+	if found, ok := p.taps.byBroker.Load(b); ok {
 		return found.(*tap), nil
 	}
 	return nil, net.ErrClosed

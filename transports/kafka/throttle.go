@@ -31,6 +31,7 @@ func (t traffic) carriesRecords() bool {
 	return t.kind == reflect.TypeFor[*sarama.ProduceRequest]() || t.kind == reflect.TypeFor[*sarama.FetchRequest]()
 }
 
+// produceTraffic is what a broker's produce quota holds back.
 func produceTraffic(addr string) traffic {
 	return traffic{addr, reflect.TypeFor[*sarama.ProduceRequest]()}
 }

@@ -64,21 +64,44 @@ func checkSupported(config transports.TopicConfig, queue string) error {
 	return nil
 }
 
+// declarer creates topics and checks them against their declarations.
+type declarer struct {
+	cluster   *cluster
+	noDeclare bool // it creates none, and reads no settings
+	replicas  int  // 0 means the default
+}
+
+// declareTopic creates a topic if it is missing. With ErrMismatch it returns the layout too.
+func (d *declarer) declareTopic(ctx context.Context, spec topicSpec) (*layout, error) {
+	if err := checkSupported(spec.config, ""); err != nil {
+		return nil, err
+	}
+	layouts, err := d.ensure(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	// A side topic that an operator has adjusted must still take dead letters.
+	if spec.source != "" {
+		return layouts[0], nil
+	}
+	return layouts[0], d.verify(ctx, layouts[0], spec.config)
+}
+
 // ensure creates the topics that are missing, and returns all their layouts.
-func (t *Transport) ensure(ctx context.Context, specs ...topicSpec) ([]*layout, error) {
+func (d *declarer) ensure(ctx context.Context, specs ...topicSpec) ([]*layout, error) {
 	names := make([]string, len(specs))
 	for i, spec := range specs {
 		names[i] = spec.name
 	}
 	return retry(ctx, func() ([]*layout, error) {
-		layouts, err := t.cluster.describe(ctx, names...)
+		layouts, err := d.cluster.describe(ctx, names...)
 		if err != nil {
 			return nil, err
 		}
 		var missing []topicSpec
 		for i, l := range layouts {
 			switch {
-			case l.missing() && t.opts.NoDeclare:
+			case l.missing() && d.noDeclare:
 				return nil, fmt.Errorf("%w, and declare is false: create it with `lanebus declare`", l.err)
 			case l.missing():
 				missing = append(missing, specs[i])
@@ -89,7 +112,7 @@ func (t *Transport) ensure(ctx context.Context, specs ...topicSpec) ([]*layout, 
 		if len(missing) == 0 {
 			return layouts, nil
 		}
-		return nil, cmp.Or(t.create(ctx, missing), fmt.Errorf("new topic %q: %w", missing[0].name, sarama.ErrLeaderNotAvailable))
+		return nil, cmp.Or(d.create(ctx, missing), fmt.Errorf("new topic %q: %w", missing[0].name, sarama.ErrLeaderNotAvailable))
 	})
 }
 
@@ -118,17 +141,28 @@ func milliseconds(d time.Duration) string {
 }
 
 func (c *cluster) settings(ctx context.Context, topic string) (map[string]string, error) {
-	res, err := askAny(ctx, c, (*sarama.Broker).DescribeConfigs, sarama.DescribeConfigsRequest{Version: 2, Resources: []*sarama.ConfigResource{{
+	return readSettings(askAny(ctx, c, (*sarama.Broker).DescribeConfigs, sarama.DescribeConfigsRequest{Version: 2, Resources: []*sarama.ConfigResource{{
 		Type: sarama.TopicResource, Name: topic,
 		ConfigNames: []string{settingPolicy, settingRetention, settingRetentionBytes, settingRecordBytes},
-	}}})
+	}}}))
+}
+
+// brokerSetting returns "" if the broker does not say, as that takes a right on the cluster.
+func (c *cluster) brokerSetting(ctx context.Context, b *sarama.Broker, name string) string {
+	found, _ := readSettings(send(ctx, c, b.Addr(), (*sarama.Broker).DescribeConfigs, &sarama.DescribeConfigsRequest{Version: 2, Resources: []*sarama.ConfigResource{{
+		Type: sarama.BrokerResource, Name: strconv.Itoa(int(b.ID())), ConfigNames: []string{name},
+	}}}))
+	return found[name]
+}
+
+func readSettings(res *sarama.DescribeConfigsResponse, err error) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
 	found := map[string]string{}
 	for _, resource := range res.Resources {
 		if err := codeError(sarama.KError(resource.ErrorCode)); err != nil {
-			return nil, fmt.Errorf("read the settings of topic %q: %w", topic, err)
+			return nil, fmt.Errorf("read the settings of topic %q: %w", resource.Name, err)
 		}
 		for _, entry := range resource.Configs {
 			found[entry.Name] = entry.Value
@@ -138,13 +172,13 @@ func (c *cluster) settings(ctx context.Context, topic string) (map[string]string
 }
 
 // verify reports each way in which a topic differs from its declaration.
-func (t *Transport) verify(ctx context.Context, l *layout, config transports.TopicConfig) error {
+func (d *declarer) verify(ctx context.Context, l *layout, config transports.TopicConfig) error {
 	var differences []string
 	if config.Partitions != 0 && config.Partitions != len(l.leaders) {
 		differences = append(differences, fmt.Sprintf("Partitions is %d, but it has %d", config.Partitions, len(l.leaders)))
 	}
-	if !t.opts.NoDeclare && (config.Retention != 0 || config.RetentionBytes != 0 || config.Compact) {
-		found, err := retry(ctx, func() (map[string]string, error) { return t.cluster.settings(ctx, l.name) })
+	if !d.noDeclare && (config.Retention != 0 || config.RetentionBytes != 0 || config.Compact) {
+		found, err := retry(ctx, func() (map[string]string, error) { return d.cluster.settings(ctx, l.name) })
 		if err != nil {
 			return err
 		}
@@ -182,3 +216,6 @@ func settingDifferences(config transports.TopicConfig, found map[string]string) 
 	}
 	return differences
 }
+
+// sideChannel is the number by which the bus knows a partition of the redrive topic.
+func sideChannel(partition int32) int { return -1 - int(partition) }

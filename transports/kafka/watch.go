@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -54,39 +55,6 @@ func (w topicWatch) run(ctx context.Context, gone func(error), seen func(*layout
 	})
 }
 
-// watchDeadLetters brings the dead-letter topic back if it is deleted, before a
-// broker's auto-creation can do so with a retention, and says what was lost.
-func (s *session) watchDeadLetters(life context.Context) {
-	spec := deadLetterSpec(s.sub)
-	var id sarama.Uuid
-	if l := s.t.cluster.known(spec.name); l != nil {
-		id = l.id
-	}
-	missing := 0
-	lost := func() {
-		s.t.opts.Logger.Error("kafka: the dead-letter topic was deleted, and the letters in it are gone", "topic", spec.name, "group", s.sub.Group())
-	}
-	every(life, watchInterval, nil, func() {
-		layouts, err := s.t.cluster.describe(life, spec.name)
-		switch {
-		case err != nil:
-		case layouts[0].missing():
-			if missing++; missing == missingLooks {
-				lost()
-				id = sarama.Uuid{}
-			}
-			if missing >= missingLooks {
-				_, _ = s.t.ensure(life, spec) // the next dead letter reports a failure
-			}
-		case layouts[0].err == nil:
-			if replaced(id, layouts[0].id) {
-				lost()
-			}
-			id, missing = layouts[0].id, 0
-		}
-	})
-}
-
 // replaced allows for a broker that gives no ID, as in a cluster being upgraded.
 func replaced(before, now sarama.Uuid) bool {
 	return before != now && before != sarama.Uuid{} && now != sarama.Uuid{}
@@ -101,19 +69,5 @@ func (c *cluster) unreplaced(ctx context.Context, topic string, id sarama.Uuid) 
 	return err
 }
 
-// every calls work at each interval and each signal, until ctx ends.
-func every(ctx context.Context, interval time.Duration, now <-chan struct{}, work func()) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-now:
-		case <-ctx.Done():
-		}
-		if ctx.Err() != nil {
-			return
-		}
-		work()
-	}
-}
+// errReplaced says that offsets are of an earlier topic of the same name.
+var errReplaced = errors.New("the topic was deleted and created again")

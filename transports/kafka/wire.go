@@ -30,6 +30,14 @@ var (
 	nameTime = []byte(transports.HeaderTime)
 )
 
+// stored is a record as a response holds it.
+type stored struct {
+	*sarama.Record
+	at     topicPartition
+	offset int64
+	stamp  time.Time
+}
+
 // encoder builds records that share no memory with their messages, in a few
 // allocations for a whole batch.
 type encoder struct {
@@ -110,6 +118,7 @@ func (e *encoder) addHeader(name, value []byte) {
 	e.pointers = append(e.pointers, &e.headers[len(e.headers)-1])
 }
 
+// recordSize is an upper bound on what a record takes in a batch.
 func recordSize(r *sarama.Record) int {
 	size := recordOverhead + len(r.Key) + len(r.Value)
 	for _, h := range r.Headers {

@@ -51,15 +51,15 @@ func TestGoldenRecord(t *testing.T) {
 }
 
 func TestDefaultFormatIsWatermills(t *testing.T) {
-	theirs := &Transport{opts: Options{Marshaler: watermillkafka.DefaultMarshaler{}}}
+	theirs := watermillkafka.DefaultMarshaler{}
 	e := &encoder{now: time.Now()}
 	for _, m := range []transports.Message{order, {Topic: "orders", ID: "bare", Body: []byte{}, Time: e.now}} {
 		var fast, slow sarama.Record
 		stamp := e.encode(&m, &fast)
-		if _, err := e.marshal(theirs.opts.Marshaler, &m, &slow); err != nil || !reflect.DeepEqual(fast, slow) {
+		if _, err := e.marshal(theirs, &m, &slow); err != nil || !reflect.DeepEqual(fast, slow) {
 			t.Errorf("we write %+v, and Watermill %+v (%v)", fast, slow, err)
 		}
-		if got := theirs.deliver("orders", stored{Record: &fast, stamp: stamp}); !reflect.DeepEqual(got, transports.Delivery{Message: m, FixedPosition: true}) {
+		if got := deliver(theirs, "orders", stored{Record: &fast, stamp: stamp}); !reflect.DeepEqual(got, transports.Delivery{Message: m, FixedPosition: true}) {
 			t.Errorf("Watermill reads %+v", got)
 		}
 	}

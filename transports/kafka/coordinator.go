@@ -1,0 +1,55 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/IBM/sarama"
+)
+
+// findCoordinator asks which broker coordinates the group now.
+func (c *cluster) findCoordinator(ctx context.Context, group string) (*sarama.Broker, error) {
+	res, err := askAny(ctx, c, (*sarama.Broker).FindCoordinator, sarama.FindCoordinatorRequest{Version: 2, CoordinatorKey: group})
+	if err != nil {
+		return nil, err
+	}
+	if res.Err == sarama.ErrNoError && res.Coordinator == nil {
+		return nil, sarama.ErrConsumerCoordinatorNotAvailable
+	}
+	return res.Coordinator, codeError(res.Err)
+}
+
+// withCoordinator calls request with the address of the group's coordinator,
+// which is looked up anew after any sign that it has moved.
+func (c *cluster) withCoordinator(ctx context.Context, group string, request func(addr string) error) error {
+	c.mu.Lock()
+	addr := c.coordinators[group]
+	c.mu.Unlock()
+	if addr == "" {
+		found, err := c.findCoordinator(ctx, group)
+		if err != nil {
+			return fmt.Errorf("find the coordinator of group %q: %w", group, err)
+		}
+		addr = found.Addr()
+	}
+	err := request(addr)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err != nil && transient(err) && !isAny(err, sarama.ErrRebalanceInProgress, context.Canceled) {
+		delete(c.coordinators, group)
+	} else {
+		c.coordinators[group] = addr
+	}
+	return err
+}
+
+// askCoordinator sends one request to the group's coordinator. read returns the response's failure.
+func askCoordinator[Req, Res any](ctx context.Context, c *cluster, group string, method func(*sarama.Broker, Req) (Res, error), req Req, read func(Res) error) error {
+	return c.withCoordinator(ctx, group, func(addr string) error {
+		res, err := send(ctx, c, addr, method, req)
+		if err != nil {
+			return err
+		}
+		return read(res)
+	})
+}

@@ -45,8 +45,8 @@ type checkpoint struct {
 	unfinished []int64
 }
 
-// floor returns the offset below which everything is finished.
-func (c checkpoint) floor() int64 {
+// lowWatermark returns the offset below which everything is finished.
+func (c checkpoint) lowWatermark() int64 {
 	if len(c.unfinished) > 0 {
 		return c.unfinished[0]
 	}
@@ -116,11 +116,11 @@ func topicTag(id sarama.Uuid) string {
 func (c checkpoint) commit(tag string, limit int) commit {
 	for {
 		k, gaps := riceEncode(c.unfinished)
-		metadata := fmt.Sprintf("%s:%s:%d:%d:%d:%d:%s", checkpointVersion, tag, c.floor(), c.high, len(c.unfinished), k,
+		metadata := fmt.Sprintf("%s:%s:%d:%d:%d:%d:%s", checkpointVersion, tag, c.lowWatermark(), c.high, len(c.unfinished), k,
 			base64.RawURLEncoding.EncodeToString(gaps))
 		switch {
 		case len(metadata) <= limit:
-			return commit{offset: c.floor(), metadata: metadata}
+			return commit{offset: c.lowWatermark(), metadata: metadata}
 		case len(c.unfinished) == 0:
 			return commit{offset: c.high}
 		}
@@ -156,15 +156,15 @@ func (c commit) checkpoint(tag string) (_ checkpoint, stale bool) {
 			return plain, false
 		}
 	}
-	floor, high, count, k := numbers[0], numbers[1], numbers[2], numbers[3]
+	low, high, count, k := numbers[0], numbers[1], numbers[2], numbers[3]
 	gaps, err := base64.RawURLEncoding.DecodeString(fields[6])
-	if err != nil || floor != c.offset || count > int64(len(gaps))*8+1 || k > 62 {
+	if err != nil || low != c.offset || count > int64(len(gaps))*8+1 || k > 62 {
 		return plain, false
 	}
 	if tag != "" && fields[1] != "" && fields[1] != tag {
 		return plain, true
 	}
-	if unfinished := riceDecode(gaps, int(k), int(count), floor, high); unfinished != nil {
+	if unfinished := riceDecode(gaps, int(k), int(count), low, high); unfinished != nil {
 		return checkpoint{high, unfinished}, false
 	}
 	return plain, false

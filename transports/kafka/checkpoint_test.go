@@ -60,7 +60,7 @@ func TestCommitOfAnySizeNeverFinishesAnUnfinishedOffset(t *testing.T) {
 		limit := rapid.IntRange(0, defaultMetadataBytes).Draw(t, "limit")
 		written := c.commit(someTag, limit)
 		got, _ := written.checkpoint(someTag)
-		if len(written.metadata) > limit || written.offset != c.floor() || got.high > c.high || slices.ContainsFunc(c.unfinished, got.finished) {
+		if len(written.metadata) > limit || written.offset != c.lowWatermark() || got.high > c.high || slices.ContainsFunc(c.unfinished, got.finished) {
 			t.Fatalf("%+v reads as %+v", written, got)
 		}
 	})
@@ -105,7 +105,7 @@ func FuzzCommitMetadata(f *testing.F) {
 	f.Fuzz(func(t *testing.T, offset int64, metadata string) {
 		got, _ := commit{offset: offset, metadata: metadata}.checkpoint(someTag)
 		all := append(slices.Clone(got.unfinished), got.high)
-		if got.floor() != offset || !slices.IsSorted(all) || len(slices.Compact(all)) != len(got.unfinished)+1 {
+		if got.lowWatermark() != offset || !slices.IsSorted(all) || len(slices.Compact(all)) != len(got.unfinished)+1 {
 			t.Fatalf("it reads as %+v", got)
 		}
 	})

@@ -17,7 +17,7 @@ const (
 type chunk struct {
 	deliveries []transports.Delivery
 	next       int64 // where the following chunk starts
-	epoch      int32 // of the position that its feed had read to
+	epoch      int32 // of the position that its stream had read to
 	gap        *gap
 
 	pooled *chunkSpace

@@ -77,7 +77,7 @@ type cluster struct {
 	brokers      []string
 	mostBrokers  int // a broker that is down is not listed
 	controller   string
-	favourite    string // the last broker to answer
+	preferred    string // the last broker to answer
 	layouts      map[string]*layout
 	coordinators map[string]string
 }
@@ -93,7 +93,7 @@ func (c *cluster) candidates() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var addrs []string
-	for _, addr := range slices.Concat([]string{c.favourite}, c.brokers, c.seeds) {
+	for _, addr := range slices.Concat([]string{c.preferred}, c.brokers, c.seeds) {
 		if addr != "" && !slices.Contains(addrs, addr) {
 			addrs = append(addrs, addr)
 		}
@@ -137,7 +137,7 @@ func askAny[Req, Res any](ctx context.Context, c *cluster, method func(*sarama.B
 		case a := <-answers:
 			if a.err == nil {
 				c.mu.Lock()
-				c.favourite = a.addr
+				c.preferred = a.addr
 				c.mu.Unlock()
 				return a.res, nil
 			}
@@ -181,7 +181,7 @@ func (c *cluster) describe(ctx context.Context, topics ...string) ([]*layout, er
 		c.brokers = append(c.brokers, b.Addr())
 	}
 	c.mostBrokers = max(c.mostBrokers, len(c.brokers))
-	c.controller = cmp.Or(addrs[res.ControllerID], c.favourite)
+	c.controller = cmp.Or(addrs[res.ControllerID], c.preferred)
 
 	layouts := make([]*layout, len(topics))
 	for i, name := range topics {

@@ -59,8 +59,8 @@ type identity struct {
 	generation int32
 }
 
-// outsider may commit only while the group has no members.
-var outsider = identity{generation: sarama.GroupGenerationUndefined}
+// nonMember may commit only while the group has no members.
+var nonMember = identity{generation: sarama.GroupGenerationUndefined}
 
 // commit tries once. It returns the partitions that were recorded, and the
 // failure of one that was not.

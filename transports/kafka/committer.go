@@ -19,12 +19,12 @@ const (
 	// last commit (KIP-211), and may be set to keep them for just a minute.
 	recommitInterval = 10 * time.Second
 
-	// handOverPatience is how long released partitions wait for those that are
+	// handOverTimeout is how long released partitions wait for those that are
 	// still draining, so that one rebalance can move them all.
-	handOverPatience = time.Second
+	handOverTimeout = time.Second
 )
 
-// committer records a session's progress, and gives up each claim once its final
+// committer records a session's progress, and gives up each assignment once its final
 // checkpoint is recorded.
 type committer struct {
 	*session
@@ -44,17 +44,17 @@ func (s *session) keepCommitted(life context.Context) {
 }
 
 func (c *committer) commit(life context.Context) {
-	claims := map[topicPartition]*claim{}
+	assignments := map[topicPartition]*assignment{}
 	due, final := map[topicPartition]commit{}, map[topicPartition]commit{}
-	for _, cl := range c.owned() {
-		point, epoch, drained := cl.checkpoint()
-		next := point.trimmed().commit(topicTag(cl.topicID), c.metadata.bytes())
+	for _, a := range c.owned() {
+		point, epoch, drained := a.checkpoint()
+		next := point.trimmed().commit(topicTag(a.topicID), c.metadata.bytes())
 		next.epoch = epoch
-		if claims[cl.at] = cl; drained {
-			final[cl.at] = next
+		if assignments[a.at] = a; drained {
+			final[a.at] = next
 		}
-		if next != cl.recorded || time.Since(cl.recordedAt) > recommitInterval {
-			due[cl.at] = next
+		if next != a.recorded || time.Since(a.recordedAt) > recommitInterval {
+			due[a.at] = next
 		}
 	}
 	// A lost window's progress may not be committed, even while the broker would take it.
@@ -66,17 +66,17 @@ func (c *committer) commit(life context.Context) {
 		var recorded []topicPartition
 		recorded, err = c.cluster.commit(life, c.sub.Group(), c.group.identity(), due)
 		for tp, next := range due {
-			if claims[tp].recorded != next {
-				claims[tp].recorded.metadata = "?" // unless it is confirmed below, the broker may hold either
+			if assignments[tp].recorded != next {
+				assignments[tp].recorded.metadata = "?" // unless it is confirmed below, the broker may hold either
 			}
 		}
 		for _, tp := range recorded {
-			cl := claims[tp]
-			c.lastCommits.remember(c.sub.Group(), tp, cl.topicID, due[tp])
-			if due[tp].offset > cl.recorded.offset {
-				c.trimRedrives(life, cl, position{due[tp].offset, due[tp].epoch})
+			a := assignments[tp]
+			c.lastCommits.remember(c.sub.Group(), tp, a.topicID, due[tp])
+			if due[tp].offset > a.recorded.offset {
+				c.trimRedrives(life, a, position{due[tp].offset, due[tp].epoch})
 			}
-			cl.recorded, cl.recordedAt = due[tp], time.Now()
+			a.recorded, a.recordedAt = due[tp], time.Now()
 		}
 	}
 	c.report(life, err)
@@ -84,8 +84,8 @@ func (c *committer) commit(life context.Context) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for tp, last := range final {
-		if claims[tp].recorded == last {
-			delete(c.claims, tp)
+		if assignments[tp].recorded == last {
+			delete(c.assignments, tp)
 			signal(c.released)
 			if c.releasedAt.IsZero() {
 				c.releasedAt = time.Now()
@@ -122,11 +122,11 @@ func (c *committer) announceReleases() {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.stopping && len(c.claims) == 0 {
+	if c.stopping && len(c.assignments) == 0 {
 		return // leaving does that
 	}
-	for _, cl := range c.claims {
-		if (c.stopping || cl.isRevoked()) && time.Since(c.releasedAt) < handOverPatience {
+	for _, a := range c.assignments {
+		if (c.stopping || a.isRevoked()) && time.Since(c.releasedAt) < handOverTimeout {
 			return
 		}
 	}
@@ -136,14 +136,14 @@ func (c *committer) announceReleases() {
 
 // trimRedrives erases the redriven copies that have been handled. Without the
 // right to, they stay, and do no harm.
-func (c *committer) trimRedrives(life context.Context, cl *claim, handled position) {
-	if cl.at.topic == c.sub.Topic || c.declarer.noDeclare {
+func (c *committer) trimRedrives(life context.Context, a *assignment, handled position) {
+	if a.at.topic == c.sub.Topic || c.declarer.noDeclare {
 		return
 	}
 	ctx, cancel := context.WithTimeout(life, leaveTimeout)
 	defer cancel()
-	if err := c.cluster.eraseRead(ctx, cl.at, cl.topicID, handled); err != nil {
-		c.cluster.log.Debug("kafka: handled redrives were not erased", "topic", cl.at.topic, "error", err)
+	if err := c.cluster.eraseRead(ctx, a.at, a.topicID, handled); err != nil {
+		c.cluster.log.Debug("kafka: handled redrives were not erased", "topic", a.at.topic, "error", err)
 	}
 }
 

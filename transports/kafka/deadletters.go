@@ -25,15 +25,15 @@ const refusalHangUps = 3
 func (o *operator) WalkDeadLetters(ctx context.Context, sub transports.Subscription, visit func(transports.Message) (transports.DeadLetterAction, error)) error {
 	layouts, err := o.cluster.existing(ctx, sub.DeadLetters())
 	if errors.Is(err, transports.ErrNotFound) { // an empty list, if the subscription exists
-		_, err = o.standing(ctx, sub)
-		return ours(err)
+		_, err = o.groupState(ctx, sub)
+		return wrap(err)
 	}
 	if err != nil {
-		return ours(err)
+		return wrap(err)
 	}
 	oldest, ends, err := o.cluster.retained(ctx, layouts[0].partitions()...)
 	if err != nil {
-		return ours(err)
+		return wrap(err)
 	}
 	sorter := letters.Sorter{Owner: sub.Group()}
 	defer sorter.Warn(o.cluster.log, "kafka: dead letters of another group were left out; name that group to reach them")
@@ -55,7 +55,7 @@ type walk struct {
 	visit   func(transports.Message) (transports.DeadLetterAction, error)
 
 	// What has been decided and not yet applied.
-	leaving marks
+	leaving removal
 	revived []transports.Message
 	letters int
 	bytes   int
@@ -70,16 +70,16 @@ type walk struct {
 }
 
 func (w *walk) run(ctx context.Context, from, to int64) error {
-	var removed marks
-	var marksErr error
+	var removed removal
+	var removalErr error
 	_, err := w.source.scan(ctx, w.at, from, to, func(r stored) bool {
-		if isMarks(r) {
-			marksErr = removed.merge(r)
+		if isRemoval(r) {
+			removalErr = removed.merge(r)
 		}
-		return marksErr == nil
+		return removalErr == nil
 	})
-	if err = cmp.Or(err, marksErr); err != nil {
-		return ours(err)
+	if err = cmp.Or(err, removalErr); err != nil {
+		return wrap(err)
 	}
 
 	// What visit has decided is applied even if ctx ends.
@@ -88,7 +88,7 @@ func (w *walk) run(ctx context.Context, from, to int64) error {
 	var visitErr, applyErr error
 	_, err = w.source.scan(ctx, w.at, from, to, func(r stored) bool {
 		switch visitErr = ctx.Err(); {
-		case visitErr != nil, isMarks(r):
+		case visitErr != nil, isRemoval(r):
 		case isRemoved(r.offset):
 			w.overdue = w.overdue || !w.keeps
 		default:
@@ -119,7 +119,7 @@ func (w *walk) run(ctx context.Context, from, to int64) error {
 		w.cluster.log.Warn("kafka: dead letters left the list, but their data stays on the broker until all older ones are redriven or purged",
 			"topic", w.at.topic, "letters", w.trapped)
 	}
-	return cmp.Or(visitErr, ours(err))
+	return cmp.Or(visitErr, wrap(err))
 }
 
 func (w *walk) decide(ctx context.Context, r stored) error {
@@ -173,7 +173,7 @@ func (w *walk) checkReader(ctx context.Context) error {
 	return nil
 }
 
-// apply marks letters as removed only after their copies are confirmed.
+// apply writes the removal record only after the letters' copies are confirmed.
 func (w *walk) apply(ctx context.Context) error {
 	if w.letters == 0 {
 		return nil
@@ -190,7 +190,7 @@ func (w *walk) apply(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("kafka: take dead letters off the list: %w", err)
 	}
-	w.leaving, w.revived, w.letters, w.bytes, w.changed = marks{}, nil, 0, 0, true
+	w.leaving, w.revived, w.letters, w.bytes, w.changed = removal{}, nil, 0, 0, true
 	return nil
 }
 

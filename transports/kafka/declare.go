@@ -76,7 +76,7 @@ func (co *consumer) commitStart(ctx context.Context, sub transports.Subscription
 	if have, err := c.committed(ctx, group, all...); err != nil || len(have) == len(all) {
 		return err
 	}
-	if err = commitAs(outsider); !errors.Is(err, sarama.ErrUnknownMemberId) {
+	if err = commitAs(nonMember); !errors.Is(err, sarama.ErrUnknownMemberId) {
 		return err
 	}
 

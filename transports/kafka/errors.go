@@ -93,8 +93,8 @@ func hungUp(err error) bool {
 	return isAny(err, io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE)
 }
 
-// ours says which package an error, if there is one, comes from.
-func ours(err error) error {
+// wrap says which package an error, if there is one, comes from.
+func wrap(err error) error {
 	if err != nil {
 		return fmt.Errorf("kafka: %w", err)
 	}

@@ -20,8 +20,8 @@ const (
 	minReadAheadBytes = 64 << 10
 )
 
-// fetcher keeps feeds filled. Each broker gets one long poll for all the feeds
-// that have room. A feed with a backlog that gets room during that poll is
+// fetcher keeps streams filled. Each broker gets one long poll for all the streams
+// that have room. A stream with a backlog that gets room during that poll is
 // fetched beside it, so that it does not wait for the quiet ones.
 type fetcher struct {
 	*source
@@ -31,41 +31,41 @@ type fetcher struct {
 	fetches sync.WaitGroup
 
 	mu       sync.Mutex
-	feeds    map[*feed]struct{}
-	slots    map[fetchSlot]bool
+	streams  map[*stream]struct{}
+	inFlight map[fetchKey]bool
 	troubled bool
 }
 
-type fetchSlot struct {
+type fetchKey struct {
 	addr string
 	poll bool
 }
 
-// newFetcher returns a fetcher with no feeds, which works until ctx ends.
+// newFetcher returns a fetcher with no streams, which works until ctx ends.
 func (s *source) newFetcher(ctx context.Context, trouble func(error)) *fetcher {
-	f := &fetcher{source: s, trouble: trouble, feeds: map[*feed]struct{}{}, slots: map[fetchSlot]bool{}}
+	f := &fetcher{source: s, trouble: trouble, streams: map[*stream]struct{}{}, inFlight: map[fetchKey]bool{}}
 	f.ctx, f.cancel = context.WithCancel(ctx)
 	return f
 }
 
-// add starts to fill the feeds.
-func (f *fetcher) add(feeds ...*feed) {
+// add starts to fill the streams.
+func (f *fetcher) add(streams ...*stream) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, fd := range feeds {
-		fd.behind = true
-		f.feeds[fd] = struct{}{}
+	for _, st := range streams {
+		st.behind = true
+		f.streams[st] = struct{}{}
 	}
 	f.dispatch()
 }
 
-// remove is for the feed's consumer to call.
-func (f *fetcher) remove(fd *feed) {
-	fd.closeReader()
+// remove is for the stream's consumer to call.
+func (f *fetcher) remove(st *stream) {
+	st.closeReader()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	delete(f.feeds, fd)
-	fd.segments = nil
+	delete(f.streams, st)
+	st.completed = nil
 	f.reportTrouble()
 }
 
@@ -77,9 +77,9 @@ func (f *fetcher) close() {
 	f.fetches.Wait()
 }
 
-// readAhead is each feed's share. It needs the mutex.
+// readAhead is each stream's share. It needs the mutex.
 func (f *fetcher) readAhead() int {
-	return min(max(readAheadBytes/max(len(f.feeds), 1), minReadAheadBytes), fetchPartitionBytes)
+	return min(max(readAheadBytes/max(len(f.streams), 1), minReadAheadBytes), fetchPartitionBytes)
 }
 
 // dispatch starts every fetch that is due. It needs the mutex.
@@ -87,143 +87,143 @@ func (f *fetcher) dispatch() {
 	if f.ctx.Err() != nil {
 		return
 	}
-	due, share := map[fetchSlot][]*feed{}, f.readAhead()
-	for fd := range f.feeds {
-		if fd.paused = fd.full(share); fd.busy || fd.paused {
+	due, share := map[fetchKey][]*stream{}, f.readAhead()
+	for st := range f.streams {
+		if st.paused = st.full(share); st.busy || st.paused {
 			continue
 		}
-		led := f.cluster.leader(fd.cursor.at)
-		slot := fetchSlot{led.addr, true}
-		if f.slots[slot] && fd.behind {
-			slot.poll = false
+		led := f.cluster.leader(st.cursor.at)
+		key := fetchKey{led.addr, true}
+		if f.inFlight[key] && st.behind {
+			key.poll = false
 		}
-		if !f.slots[slot] {
-			fd.validated = fd.validated && fd.cursor.leaderEpoch == led.epoch
-			fd.busy, fd.cursor.leaderEpoch = true, led.epoch
-			due[slot] = append(due[slot], fd)
+		if !f.inFlight[key] {
+			st.validated = st.validated && st.cursor.leaderEpoch == led.epoch
+			st.busy, st.cursor.leaderEpoch = true, led.epoch
+			due[key] = append(due[key], st)
 		}
 	}
-	for slot, feeds := range due {
-		f.slots[slot] = true
-		f.fetches.Go(func() { f.serve(slot, int32(share), feeds) })
+	for key, streams := range due {
+		f.inFlight[key] = true
+		f.fetches.Go(func() { f.serve(key, int32(share), streams) })
 	}
 }
 
-func (f *fetcher) serve(slot fetchSlot, size int32, feeds []*feed) {
-	// A feed that fails its validation must not wait out the others' poll.
-	valid, invalid := f.sift(feeds, f.validate(slot.addr, feeds))
+func (f *fetcher) serve(key fetchKey, size int32, streams []*stream) {
+	// A stream that fails its validation must not wait out the others' poll.
+	valid, invalid := f.sift(streams, f.validate(key.addr, streams))
 	if len(invalid) > 0 {
-		f.fetches.Go(func() { f.mend(invalid) })
+		f.fetches.Go(func() { f.recoverStreams(invalid) })
 	}
-	fetched, failed := f.sift(valid, f.fetch(slot, size, valid))
-	f.release(fetched, &slot)
+	fetched, failed := f.sift(valid, f.fetch(key, size, valid))
+	f.release(fetched, &key)
 	if len(failed) > 0 {
-		f.mend(failed)
+		f.recoverStreams(failed)
 	}
 }
 
-func (f *fetcher) sift(feeds []*feed, errs map[*feed]error) (sound, failed []*feed) {
-	for _, fd := range feeds {
-		if err := errs[fd]; err != nil {
-			f.note(fd, err)
-			failed = append(failed, fd)
+func (f *fetcher) sift(streams []*stream, errs map[*stream]error) (sound, failed []*stream) {
+	for _, st := range streams {
+		if err := errs[st]; err != nil {
+			f.note(st, err)
+			failed = append(failed, st)
 		} else {
-			sound = append(sound, fd)
+			sound = append(sound, st)
 		}
 	}
 	return sound, failed
 }
 
 // fetch returns the failures.
-func (f *fetcher) fetch(slot fetchSlot, size int32, feeds []*feed) map[*feed]error {
-	if len(feeds) == 0 {
+func (f *fetcher) fetch(key fetchKey, size int32, streams []*stream) map[*stream]error {
+	if len(streams) == 0 {
 		return nil
 	}
-	cursors := make([]*cursor, len(feeds))
-	for i, fd := range feeds {
-		cursors[i] = &fd.cursor
+	cursors := make([]*cursor, len(streams))
+	for i, st := range streams {
+		cursors[i] = &st.cursor
 	}
 	var wait time.Duration
-	if slot.poll {
+	if key.poll {
 		wait = pollWait
 	}
 	asked := time.Now()
-	res, fetchErr := f.cluster.fetch(f.ctx, slot.addr, wait, size, cursors...)
-	errs, topics := map[*feed]error{}, topicLookup{}
-	for _, fd := range feeds {
+	res, fetchErr := f.cluster.fetch(f.ctx, key.addr, wait, size, cursors...)
+	errs, topics := map[*stream]error{}, topicLookup{}
+	for _, st := range streams {
 		err := fetchErr
 		if err == nil {
-			err = f.checkTopic(fd, topics, fd.err != nil || asked.Sub(fd.fetchedAt) > replaceTime)
+			err = f.checkTopic(st, topics, st.err != nil || asked.Sub(st.fetchedAt) > replaceTime)
 		}
 		if err == nil {
-			err = f.fill(fd, res)
+			err = f.fill(st, res)
 		}
 		if err != nil {
-			errs[fd] = err
+			errs[st] = err
 		} else {
-			f.note(fd, nil)
+			f.note(st, nil)
 		}
 	}
 	return errs
 }
 
-func (f *fetcher) fill(fd *feed, res *records.Response) error {
-	span, end, err := fd.cursor.advance(res)
+func (f *fetcher) fill(st *stream, res *records.Response) error {
+	span, end, err := st.cursor.advance(res)
 	if err != nil {
 		return err
 	}
 	moved := span.Next > span.From
-	if fd.fetchedAt = time.Now(); moved && span.Next >= fd.read.offset {
-		fd.read = position{span.Next, span.Epoch}
+	if st.fetchedAt = time.Now(); moved && span.Next >= st.read.offset {
+		st.read = position{span.Next, span.Epoch}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if fd.behind = span.Next < end && (moved || span.CutShort > 0); moved {
-		fd.push(segment{span: span})
+	if st.behind = span.Next < end && (moved || span.CutShort > 0); moved {
+		st.push(completedFetch{span: span})
 	}
 	return nil
 }
 
-func (f *fetcher) release(feeds []*feed, slot *fetchSlot) {
+func (f *fetcher) release(streams []*stream, key *fetchKey) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for _, fd := range feeds {
-		fd.busy = false
+	for _, st := range streams {
+		st.busy = false
 	}
-	if slot != nil {
-		delete(f.slots, *slot)
+	if key != nil {
+		delete(f.inFlight, *key)
 	}
 	f.dispatch()
 }
 
-// mend waits, looks for new leaders, moves the feeds whose offset is gone, and releases them.
-func (f *fetcher) mend(feeds []*feed) {
-	defer f.release(feeds, nil)
-	if !settling.Wait(f.ctx, feeds[0].failures) {
+// recoverStreams waits, looks for new leaders, moves the streams whose offset is gone, and releases them.
+func (f *fetcher) recoverStreams(streams []*stream) {
+	defer f.release(streams, nil)
+	if !retryBackoff.Wait(f.ctx, streams[0].failures) {
 		return
 	}
-	parts := make([]topicPartition, len(feeds))
-	for i, fd := range feeds {
-		parts[i] = fd.cursor.at
+	parts := make([]topicPartition, len(streams))
+	for i, st := range streams {
+		parts[i] = st.cursor.at
 	}
 	f.cluster.refresh(f.ctx, parts...)
-	for _, fd := range feeds {
-		if fd.validated = false; errors.Is(fd.err, sarama.ErrOffsetOutOfRange) {
-			f.reenter(fd)
+	for _, st := range streams {
+		if st.validated = false; errors.Is(st.err, sarama.ErrOffsetOutOfRange) {
+			f.reenter(st)
 		}
 	}
 }
 
-func (f *fetcher) note(fd *feed, err error) {
-	if err == nil && fd.failures == 0 {
+func (f *fetcher) note(st *stream, err error) {
+	if err == nil && st.failures == 0 {
 		return
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if fd.err = err; err == nil {
-		fd.failures = 0
-	} else if fd.failures++; fd.failures == 1 {
-		fd.failingAt = time.Now()
+	if st.err = err; err == nil {
+		st.failures = 0
+	} else if st.failures++; st.failures == 1 {
+		st.failingAt = time.Now()
 	}
 	f.reportTrouble()
 }
@@ -233,14 +233,14 @@ func (f *fetcher) reportTrouble() {
 	if f.ctx.Err() != nil {
 		return
 	}
-	for fd := range f.feeds {
-		err := fd.unreadable
-		if err == nil && time.Since(fd.failingAt) > troubleAfter {
-			err = fd.err
+	for st := range f.streams {
+		err := st.unreadable
+		if err == nil && time.Since(st.failingAt) > troubleAfter {
+			err = st.err
 		}
 		if err != nil {
 			f.troubled = true
-			f.trouble(fmt.Errorf("kafka: read %v: %w", fd.cursor.at, err))
+			f.trouble(fmt.Errorf("kafka: read %v: %w", st.cursor.at, err))
 			return
 		}
 	}

@@ -120,13 +120,13 @@ func (t *Transport) Describe() transports.Description {
 // Declare implements [transports.Transport]. A subscription is a consumer group
 // with a committed offset for each partition, and two side topics.
 func (t *Transport) Declare(ctx context.Context, sub transports.Subscription) error {
-	return ours(t.consumer.declare(ctx, sub))
+	return wrap(t.consumer.declare(ctx, sub))
 }
 
 // DeclareTopic implements [transports.TopicDeclarer].
 func (t *Transport) DeclareTopic(ctx context.Context, name string, config transports.TopicConfig) error {
 	_, err := t.declarer.declareTopic(ctx, topicSpec{name: name, config: config})
-	return ours(err)
+	return wrap(err)
 }
 
 // Publish implements [transports.Transport].
@@ -148,20 +148,20 @@ func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, me
 // holds transaction markers or has been compacted looks larger than it is.
 func (t *Transport) Lag(ctx context.Context, sub transports.Subscription) (transports.Lag, error) {
 	lag, err := t.operator.Lag(ctx, sub)
-	return lag, ours(err)
+	return lag, wrap(err)
 }
 
 // Groups implements [transports.GroupLister]. It names the groups that have
 // committed an offset of the topic, other clients' included.
 func (t *Transport) Groups(ctx context.Context, topic string) ([]string, error) {
 	groups, err := t.operator.Groups(ctx, topic)
-	return groups, ours(err)
+	return groups, wrap(err)
 }
 
 // Rewind implements [transports.Rewinder].
 func (t *Transport) Rewind(ctx context.Context, sub transports.Subscription, to transports.Target, dryRun bool) ([]transports.Move, error) {
 	moves, err := t.operator.Rewind(ctx, sub, to, dryRun)
-	return moves, ours(err)
+	return moves, wrap(err)
 }
 
 // Tail implements [transports.Tailer].

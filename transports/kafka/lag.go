@@ -27,24 +27,24 @@ type operator struct {
 	publishTimeout time.Duration
 }
 
-// standing is a subscription as the broker knows it.
-type standing struct {
+// groupState is a subscription as the broker knows it.
+type groupState struct {
 	source  *layout
 	commits map[topicPartition]commit
 	members int // of the group
 	reading int // those of them that read the topic
 }
 
-// standing fails with ErrNotFound unless the topic exists and the group reads it.
-func (o *operator) standing(ctx context.Context, sub transports.Subscription) (standing, error) {
+// groupState fails with ErrNotFound unless the topic exists and the group reads it.
+func (o *operator) groupState(ctx context.Context, sub transports.Subscription) (groupState, error) {
 	if err := checkSupported(transports.TopicConfig{}, sub.Queue); err != nil {
-		return standing{}, err
+		return groupState{}, err
 	}
 	layouts, err := o.cluster.existing(ctx, sub.Topic)
 	if err != nil {
-		return standing{}, err
+		return groupState{}, err
 	}
-	s := standing{source: layouts[0]}
+	s := groupState{source: layouts[0]}
 	if s.commits, err = o.cluster.committed(ctx, sub.Group(), s.source.partitions()...); err != nil {
 		return s, err
 	}
@@ -59,7 +59,7 @@ func (o *operator) standing(ctx context.Context, sub transports.Subscription) (s
 
 // Lag implements [transports.LagReader].
 func (o *operator) Lag(ctx context.Context, sub transports.Subscription) (transports.Lag, error) {
-	s, err := o.standing(ctx, sub)
+	s, err := o.groupState(ctx, sub)
 	if err != nil {
 		return transports.Lag{}, err
 	}
@@ -119,10 +119,10 @@ func (c *cluster) resumePoint(ctx context.Context, at topicPartition, topicID sa
 		}
 	}
 	switch {
-	case point.floor() > end:
+	case point.lowWatermark() > end:
 		return checkpoint{}
 	case point.high > end:
-		return checkpoint{high: point.floor()}
+		return checkpoint{high: point.lowWatermark()}
 	default:
 		return point
 	}
@@ -132,8 +132,8 @@ func (c *cluster) resumePoint(ctx context.Context, at topicPartition, topicID sa
 func (o *operator) backlog(ctx context.Context, at topicPartition, point checkpoint, end int64) (transports.PartitionLag, error) {
 	lag := transports.PartitionLag{Partition: int(at.partition)}
 	first := int64(-1)
-	reached, err := o.source.scan(ctx, at, point.floor(), end, func(r stored) bool {
-		if point.finished(r.offset) || isMarks(r) {
+	reached, err := o.source.scan(ctx, at, point.lowWatermark(), end, func(r stored) bool {
+		if point.finished(r.offset) || isRemoval(r) {
 			return true
 		}
 		first, lag.Oldest = r.offset, decode(at.topic, r.Record, r.stamp).Time

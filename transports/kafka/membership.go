@@ -17,10 +17,10 @@ const (
 	// Under protocolCooperative, members keep what they own through a rebalance.
 	protocolCooperative = "lanebus-cooperative-1"
 
-	// leaderMark is an entry without partitions by which a leader shows, in an
+	// leaderEntry is an entry without partitions by which a leader shows, in an
 	// assignment, that it has read the member's user data. User data in an assignment
 	// would make the broker refuse KIP-848 members.
-	leaderMark = "lanebus-leader"
+	leaderEntry = "lanebus-leader"
 
 	leaveTimeout = 2 * time.Second
 )
@@ -54,8 +54,8 @@ type membership struct {
 	self identity
 }
 
-// assignment is the outcome of a rebalance.
-type assignment struct {
+// rebalanceResult is the outcome of a rebalance.
+type rebalanceResult struct {
 	partitions []topicPartition
 	leaderID   string // "" if the broker assigns (KIP-848)
 	leader     leaderKind
@@ -65,7 +65,7 @@ type assignment struct {
 }
 
 func newMembership(co *consumer, group string) *membership {
-	return &membership{cluster: co.cluster, group: group, timeout: co.sessionTimeout, self: outsider}
+	return &membership{cluster: co.cluster, group: group, timeout: co.sessionTimeout, self: nonMember}
 }
 
 func (m *membership) identity() identity {
@@ -82,8 +82,8 @@ func (m *membership) become(self identity) {
 
 // rebalance joins the group's next generation, as a reader of topics that still
 // holds owned.
-func (m *membership) rebalance(ctx context.Context, topics []string, owned []topicPartition) (assignment, error) {
-	var result assignment
+func (m *membership) rebalance(ctx context.Context, topics []string, owned []topicPartition) (rebalanceResult, error) {
+	var result rebalanceResult
 	err := m.cluster.withCoordinator(ctx, m.group, func(addr string) error {
 		joined, err := m.join(ctx, addr, topics, owned)
 		if errors.Is(err, sarama.ErrMemberIdRequired) {
@@ -146,8 +146,8 @@ func (m *membership) join(ctx context.Context, addr string, topics []string, own
 	return res, codeError(res.Err)
 }
 
-func (m *membership) sync(ctx context.Context, addr string, joined *sarama.JoinGroupResponse) (assignment, error) {
-	result := assignment{eager: joined.GroupProtocol != protocolCooperative, leaderID: joined.LeaderId, leader: leaderOlder}
+func (m *membership) sync(ctx context.Context, addr string, joined *sarama.JoinGroupResponse) (rebalanceResult, error) {
+	result := rebalanceResult{eager: joined.GroupProtocol != protocolCooperative, leaderID: joined.LeaderId, leader: leaderOlder}
 	if result.eager || joined.LeaderId == "" {
 		result.leader = leaderForeign
 	}
@@ -178,12 +178,12 @@ func (m *membership) sync(ctx context.Context, addr string, joined *sarama.JoinG
 	return result, err
 }
 
-func (a *assignment) read(res *sarama.SyncGroupResponse) error {
+func (a *rebalanceResult) read(res *sarama.SyncGroupResponse) error {
 	given, err := res.GetMemberAssignment()
 	if err != nil {
 		return err
 	}
-	if _, marked := given.Topics[leaderMark]; marked {
+	if _, answered := given.Topics[leaderEntry]; answered {
 		a.leader = leaderCurrent
 	}
 	for topic, partitions := range given.Topics {

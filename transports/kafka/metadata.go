@@ -70,8 +70,8 @@ func (c *committer) answerHoldUp(life context.Context) {
 	if limit > c.metadata.bytes() {
 		c.metadata.set(limit)
 		c.metadata.heldBack.Store(nil)
-		for _, cl := range c.owned() {
-			signal(cl.wake)
+		for _, a := range c.owned() {
+			signal(a.wake)
 		}
 		return
 	}

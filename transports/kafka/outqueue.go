@@ -135,7 +135,7 @@ func (q *outQueue) next(config *sarama.Config, room int) *batch {
 
 // conclude applies the outcome of sending the batch, and reports whether the
 // queue must wait and look for its leader before it goes on.
-func (q *outQueue) conclude(err error) (setback bool) {
+func (q *outQueue) conclude(err error) (wait bool) {
 	b := q.batch
 	b.inFlight = false
 	_, unencodable := errors.AsType[sarama.PacketEncodingError](err)

@@ -99,7 +99,7 @@ func (p *pool) use(ctx context.Context, addr string, request func(*conn) error) 
 	case addr == "":
 		return unsentError{errNoLeader}
 	case ctx.Err() != nil:
-		return unsentError{because(ctx, nil)}
+		return unsentError{contextError(ctx, nil)}
 	}
 	c := p.take(addr)
 	if c == nil {
@@ -129,7 +129,7 @@ func (p *pool) failure(ctx context.Context, addr string, err error) error {
 	case p.life.Err() != nil:
 		return transports.ErrClosed
 	case ctx.Err() != nil:
-		return fmt.Errorf("%s: %w", addr, because(ctx, nil))
+		return fmt.Errorf("%s: %w", addr, contextError(ctx, nil))
 	default:
 		return diagnose(addr, err)
 	}

@@ -79,7 +79,7 @@ func (p *producer) deliver(ctx context.Context, c *call) error {
 		select {
 		case <-c.done:
 		case <-ctx.Done():
-			p.abandon(c, because(ctx, nil))
+			p.abandon(c, contextError(ctx, nil))
 		case <-p.cluster.life.Done():
 			p.abandon(c, transports.ErrClosed)
 		case <-timeout.C:
@@ -208,7 +208,7 @@ func (p *producer) sendReady(ctx context.Context, s *sender) {
 	if hungUp(err) && !isUnsent(err) && size > p.room(cautiousRequestBytes) {
 		s.cautiousUntil = time.Now().Add(cautionTime)
 	}
-	var setbacks []*outQueue
+	var failed []*outQueue
 	for _, q := range queues {
 		outcome := err
 		if err == nil {
@@ -219,13 +219,13 @@ func (p *producer) sendReady(ctx context.Context, s *sender) {
 		}
 		if q.conclude(outcome) {
 			p.note(q, outcome)
-			setbacks = append(setbacks, q)
+			failed = append(failed, q)
 		} else {
 			p.note(q, nil)
 			p.schedule(q)
 		}
 	}
-	p.recoverSoon(setbacks)
+	p.recoverSoon(failed)
 }
 
 // identify gets a producer ID if there is none to give to a new queue.
@@ -283,7 +283,7 @@ func (p *producer) gather(s *sender) (taken []*outQueue, req *sarama.ProduceRequ
 	return taken, req, size
 }
 
-// note records a queue's setback, or with a nil err the end of them.
+// note records a queue's failure, or with a nil err the end of them.
 func (p *producer) note(q *outQueue, err error) {
 	if q.lastErr = err; err == nil {
 		if q.failures > 0 {
@@ -323,7 +323,7 @@ func (p *producer) recoverSoon(queues []*outQueue) {
 	for spec, queues := range byTopic {
 		failures := queues[0].failures
 		p.spawn(func(ctx context.Context) {
-			settling.Wait(ctx, failures)
+			retryBackoff.Wait(ctx, failures)
 			layouts, err := p.declarer.ensure(ctx, spec)
 			p.mu.Lock()
 			defer p.mu.Unlock()
@@ -349,7 +349,7 @@ func (p *producer) refreshSoon(topic *outTopic) {
 	p.spawn(func(ctx context.Context) {
 		defer topic.refreshing.Store(false)
 		if layouts, err := p.cluster.describe(ctx, topic.spec.name); err != nil || layouts[0].err != nil {
-			settling.Wait(ctx, 5) // or every publish would ask again
+			retryBackoff.Wait(ctx, 5) // or every publish would ask again
 		}
 	})
 }

@@ -202,7 +202,7 @@ func (p *producer) check(ctx context.Context, topic *outTopic) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, p.opts.timeout, errPublishTimeout)
 	defer cancel()
 	if topic.checking.Acquire(ctx, 1) != nil {
-		return because(ctx, nil)
+		return contextError(ctx, nil)
 	}
 	defer topic.checking.Release(1)
 	if topic.checked.Load() {
@@ -231,7 +231,7 @@ func (p *producer) recent(ctx context.Context, to destination, began time.Time) 
 	ctx, cancel := context.WithDeadlineCause(ctx, began.Add(p.opts.timeout), errPublishTimeout)
 	defer cancel()
 	if topic.checking.Acquire(ctx, 1) != nil {
-		return nil, fmt.Errorf("count the partitions of %q: %w", topic.spec.name, because(ctx, nil))
+		return nil, fmt.Errorf("count the partitions of %q: %w", topic.spec.name, contextError(ctx, nil))
 	}
 	defer topic.checking.Release(1)
 	var last error
@@ -247,8 +247,8 @@ func (p *producer) recent(ctx context.Context, to destination, began time.Time) 
 		case err == nil:
 		case ctx.Err() == nil && permanent(err):
 			return nil, err
-		case !settling.Wait(ctx, failures):
-			return nil, fmt.Errorf("count the partitions of %q: %w", topic.spec.name, because(ctx, last))
+		case !retryBackoff.Wait(ctx, failures):
+			return nil, fmt.Errorf("count the partitions of %q: %w", topic.spec.name, contextError(ctx, last))
 		}
 	}
 }

@@ -19,7 +19,7 @@ func (s *session) keepAssigned(life context.Context) {
 	joined, eager := false, false
 	var failingAt time.Time
 	for failures := 0; life.Err() == nil; {
-		if eager || s.follows() && len(s.owned()) > 0 && s.strangerMayLead(life, false) {
+		if eager || s.follows() && len(s.owned()) > 0 && s.foreignMayLead(life, false) {
 			s.releaseAll(life)
 		}
 		result, err := s.rebalance(life)
@@ -38,28 +38,28 @@ func (s *session) keepAssigned(life context.Context) {
 			}
 		case life.Err() != nil:
 		case isAny(err, sarama.ErrRebalanceInProgress, sarama.ErrIllegalGeneration):
-			settling.Wait(life, 1)
+			retryBackoff.Wait(life, 1)
 		case transient(err) || joined && errors.Is(err, errUnreachable):
 			if failures++; failures == 1 {
 				failingAt = time.Now()
 			} else if time.Since(failingAt) > troubleAfter {
 				s.member.Trouble(subjectRebalance, fmt.Errorf("kafka: %w", err))
 			}
-			settling.Wait(life, failures)
+			retryBackoff.Wait(life, failures)
 		default:
 			s.end(err)
 		}
 	}
 }
 
-func (s *session) rebalance(life context.Context) (assignment, error) {
+func (s *session) rebalance(life context.Context) (rebalanceResult, error) {
 	s.mu.Lock()
 	s.round++
 	select {
 	case <-s.rejoin:
 	default:
 	}
-	topics, owned := s.topics, slices.SortedFunc(maps.Keys(s.claims), topicPartition.compare)
+	topics, owned := s.topics, slices.SortedFunc(maps.Keys(s.assignments), topicPartition.compare)
 	if s.stopping {
 		topics = nil // so that others get what it has already given up
 	}
@@ -124,7 +124,7 @@ func (s *session) keepAlive(life context.Context) {
 		round := s.round
 		s.mu.Unlock()
 		self, sent := s.group.identity(), time.Now()
-		if self.generation == outsider.generation {
+		if self.generation == nonMember.generation {
 			heard = sent
 			return
 		}

@@ -103,7 +103,7 @@ func (g *redriveGate) request() []int32 {
 }
 
 // assigned takes note of a rebalance's outcome.
-func (g *redriveGate) assigned(result assignment) {
+func (g *redriveGate) assigned(result rebalanceResult) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	defer signal(g.opened)
@@ -174,9 +174,9 @@ func (w *liveWindow) Revoke() <-chan struct{} {
 	}
 	all := make(chan struct{})
 	g.s.workers.Go(func() {
-		for _, c := range g.s.owned() {
-			if c.at.topic != g.s.sub.Topic {
-				c.revoke()
+		for _, a := range g.s.owned() {
+			if a.at.topic != g.s.sub.Topic {
+				a.revoke()
 			}
 		}
 		if awaitAll(g.life, drains) {

@@ -14,22 +14,22 @@ import (
 // outage rather than an election.
 const troubleAfter = 2 * time.Second
 
-// settleTimeout is how long a request is retried while the cluster elects a
+// retryTimeout is how long a request is retried while the cluster elects a
 // leader or loads a group.
-const settleTimeout = 30 * time.Second
+const retryTimeout = 30 * time.Second
 
-var settling = backoff.Policy{Min: 10 * time.Millisecond, Max: time.Second}
+var retryBackoff = backoff.Policy{Min: 10 * time.Millisecond, Max: time.Second}
 
 // retry calls try until it works or fails for a reason that will not pass soon.
 func retry[T any](ctx context.Context, try func() (T, error)) (T, error) {
 	began := time.Now()
 	for failures := 1; ; failures++ {
 		result, err := try()
-		if err == nil || !transient(err) || time.Since(began) > settleTimeout {
+		if err == nil || !transient(err) || time.Since(began) > retryTimeout {
 			return result, err
 		}
-		if !settling.Wait(ctx, failures) {
-			return result, because(ctx, err)
+		if !retryBackoff.Wait(ctx, failures) {
+			return result, contextError(ctx, err)
 		}
 	}
 }
@@ -39,8 +39,8 @@ func retryErr(ctx context.Context, try func() error) error {
 	return err
 }
 
-// because returns why ctx ended, with the last failure, if any, beside it.
-func because(ctx context.Context, last error) error {
+// contextError returns why ctx ended, with the last failure, if any, beside it.
+func contextError(ctx context.Context, last error) error {
 	cause := context.Cause(ctx)
 	if !errors.Is(cause, ctx.Err()) && !errors.Is(cause, transports.ErrClosed) {
 		cause = fmt.Errorf("%w: %w", cause, ctx.Err())

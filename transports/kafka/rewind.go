@@ -17,7 +17,7 @@ func (o *operator) Rewind(ctx context.Context, sub transports.Subscription, to t
 	if to.Start == 0 && to.Time.IsZero() && len(to.Offsets) == 0 {
 		return nil, fmt.Errorf("%w: the target of the rewind is empty", transports.ErrInvalid)
 	}
-	s, err := o.standing(ctx, sub)
+	s, err := o.groupState(ctx, sub)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ func (o *operator) Rewind(ctx context.Context, sub transports.Subscription, to t
 		return moves, nil
 	}
 	err = retryErr(ctx, func() error {
-		err := o.cluster.place(ctx, sub.Group(), outsider, commits)
+		err := o.cluster.place(ctx, sub.Group(), nonMember, commits)
 		if errors.Is(err, sarama.ErrUnknownMemberId) { // one has joined meanwhile
 			return active
 		}

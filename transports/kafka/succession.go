@@ -24,7 +24,7 @@ type succession struct {
 }
 
 // noteGeneration remembers who is in the group, if it is still stable.
-func (s *session) noteGeneration(life context.Context, result assignment) {
+func (s *session) noteGeneration(life context.Context, result rebalanceResult) {
 	s.generation = succession{leader: result.leaderID, members: map[string]bool{}}
 	if !s.follows() {
 		return
@@ -49,8 +49,8 @@ func (s *session) groupMembers(ctx context.Context) (members map[string]*sarama.
 	return members
 }
 
-// strangerMayLead reports whether a newcomer may be another client, and the leader gone.
-func (s *session) strangerMayLead(ctx context.Context, slow bool) bool {
+// foreignMayLead reports whether a newcomer may be another client, and the leader gone.
+func (s *session) foreignMayLead(ctx context.Context, slow bool) bool {
 	members := s.groupMembers(ctx)
 	if members[s.generation.leader] != nil && !slow {
 		return false
@@ -63,16 +63,16 @@ func (s *session) strangerMayLead(ctx context.Context, slow bool) bool {
 	return false
 }
 
-// watchSuccession drains everything if a stranger may come to lead, until stop is called.
+// watchSuccession drains everything if another client may come to lead, until stop is called.
 func (s *session) watchSuccession(life context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(life)
 	done, began := make(chan struct{}), time.Now()
 	go func() {
 		defer close(done)
 		every(ctx, heartbeatInterval, nil, func() {
-			if s.strangerMayLead(ctx, time.Since(began) > slowRebalance) {
-				for _, c := range s.owned() {
-					c.revoke()
+			if s.foreignMayLead(ctx, time.Since(began) > slowRebalance) {
+				for _, a := range s.owned() {
+					a.revoke()
 				}
 				cancel()
 			}

@@ -17,19 +17,19 @@ type tail struct {
 	fetcher *fetcher
 	ready   chan struct{}
 
-	mu    sync.Mutex
-	feeds []*feed
+	mu      sync.Mutex
+	streams []*stream
 }
 
 // Tail implements [transports.Tailer].
 func (o *operator) Tail(ctx context.Context, topic string, from transports.Target, ready func(), visit func(transports.Delivery) error) error {
 	layouts, err := o.cluster.existing(ctx, topic)
 	if err != nil {
-		return ours(err)
+		return wrap(err)
 	}
 	starts, err := o.cluster.locate(ctx, layouts[0], from)
 	if err != nil {
-		return ours(err)
+		return wrap(err)
 	}
 	bound, unbind := o.cluster.bind(ctx)
 	defer unbind()
@@ -51,15 +51,15 @@ func (o *operator) Tail(ctx context.Context, topic string, from transports.Targe
 		end(nil)
 		watching.Wait()
 		tl.fetcher.close()
-		for _, fd := range tl.feeds {
-			tl.fetcher.remove(fd)
+		for _, st := range tl.streams {
+			tl.fetcher.remove(st)
 		}
 	}()
 	tl.follow(starts)
 	watching.Go(func() {
 		watch := newTopicWatch(o.cluster, layouts...)
 		size := len(layouts[0].leaders)
-		watch.run(life, func(err error) { end(ours(err)) }, func(l *layout) {
+		watch.run(life, func(err error) { end(wrap(err)) }, func(l *layout) {
 			for ; size < len(l.leaders) && len(from.Offsets) == 0; size++ {
 				tl.follow(offsets{{topic, int32(size)}: 0})
 			}
@@ -73,17 +73,17 @@ func (o *operator) Tail(ctx context.Context, topic string, from transports.Targe
 }
 
 func (tl *tail) follow(starts offsets) {
-	var feeds []*feed
+	var streams []*stream
 	for tp, offset := range starts {
-		feeds = append(feeds, newFeed(tp.topic, tl.topic.id, tp, offset, position{offset, noEpoch}, tl.ready))
+		streams = append(streams, newStream(tp.topic, tl.topic.id, tp, offset, position{offset, noEpoch}, tl.ready))
 	}
 	tl.mu.Lock()
-	tl.feeds = append(tl.feeds, feeds...)
+	tl.streams = append(tl.streams, streams...)
 	tl.mu.Unlock()
-	tl.fetcher.add(feeds...)
+	tl.fetcher.add(streams...)
 }
 
-// pass visits a chunk of each feed in turn, until life ends or visit fails.
+// pass visits a chunk of each stream in turn, until life ends or visit fails.
 func (tl *tail) pass(life context.Context, visit func(transports.Delivery) error) error {
 	for {
 		select {
@@ -92,10 +92,10 @@ func (tl *tail) pass(life context.Context, visit func(transports.Delivery) error
 			return nil
 		}
 		tl.mu.Lock()
-		feeds := tl.feeds
+		streams := tl.streams
 		tl.mu.Unlock()
-		for _, fd := range feeds {
-			c, more := tl.fetcher.next(fd)
+		for _, st := range streams {
+			c, more := tl.fetcher.next(st)
 			if more {
 				signal(tl.ready)
 			}

@@ -113,7 +113,7 @@ func (p *pool) awaitQuota(ctx context.Context, t traffic) error {
 	case <-p.life.Done():
 		return transports.ErrClosed
 	case <-ctx.Done():
-		return because(ctx, p.overQuota(t))
+		return contextError(ctx, p.overQuota(t))
 	}
 }
 

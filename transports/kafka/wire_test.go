@@ -112,18 +112,18 @@ func FuzzForeignHeaders(f *testing.F) {
 		if second.ID != first.ID || second.Key != string(key) || second.Tombstone || !maps.Equal(second.Headers, first.Headers) {
 			t.Fatalf("%+v came back as %+v", first, second)
 		}
-		if isMarks(stored{Record: &letter, at: topicPartition{topic: "sub.orders.dlq"}}) {
-			t.Fatal("the letter passes for marks")
+		if isRemoval(stored{Record: &letter, at: topicPartition{topic: "sub.orders.dlq"}}) {
+			t.Fatal("the letter passes for a removal record")
 		}
 	})
 }
 
-func TestGoldenMarks(t *testing.T) {
+func TestGoldenRemovalRecord(t *testing.T) {
 	sample := goldenRecord(t, "marks-v1.json")
 	r := stored{Record: &sample, at: topicPartition{topic: "sub.orders.dlq"}, offset: 20}
-	var read, written marks
-	if !isMarks(r) || read.merge(r) != nil {
-		t.Fatal("the sample is not read as marks")
+	var read, written removal
+	if !isRemoval(r) || read.merge(r) != nil {
+		t.Fatal("the sample is not read as a removal record")
 	}
 	var offsets []int64
 	for offset, removed := int64(0), read.sweep(); offset < 20; offset++ {
@@ -141,16 +141,16 @@ func TestGoldenMarks(t *testing.T) {
 	}
 }
 
-func FuzzMarksNeverRemoveALaterLetter(f *testing.F) {
+func FuzzRemovalRecordNeverRemovesALaterLetter(f *testing.F) {
 	for _, seed := range []string{`{"removed":[[0,99]]}`, `{"removed":[[50,3],[-1],[]]}`, `null`, `[`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, value []byte) {
-		var m marks
+		var m removal
 		r := m.record()
 		r.Value = value
 		if m.merge(stored{Record: &r, offset: 10}) == nil && m.sweep()(11) {
-			t.Fatal("marks at 10 remove 11")
+			t.Fatal("a record at 10 removes 11")
 		}
 	})
 }

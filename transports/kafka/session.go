@@ -45,33 +45,33 @@ type session struct {
 
 	rejoin    chan struct{}
 	commitNow chan struct{}
-	released  chan struct{} // a claim has been given up
+	released  chan struct{} // an assignment has been given up
 
-	mu       sync.Mutex
-	claims   map[topicPartition]*claim
-	sizes    map[string]int // of the topics, as of the last rebalance
-	round    int            // odd during a rebalance
-	lease    *time.Timer
-	expiry   time.Time
-	stopping bool
+	mu          sync.Mutex
+	assignments map[topicPartition]*assignment
+	sizes       map[string]int // of the topics, as of the last rebalance
+	round       int            // odd during a rebalance
+	lease       *time.Timer
+	expiry      time.Time
+	stopping    bool
 }
 
 // Consume is one session, as [transports.Transport] describes it.
 func (co *consumer) Consume(ctx context.Context, sub transports.Subscription, member transports.Member) error {
 	s := &session{
 		consumer: co, sub: sub, member: member, group: newMembership(co, sub.Group()),
-		topics: []string{sub.Topic, redriveTopic(sub)},
-		claims: map[topicPartition]*claim{}, sizes: map[string]int{},
+		topics:      []string{sub.Topic, redriveTopic(sub)},
+		assignments: map[topicPartition]*assignment{}, sizes: map[string]int{},
 		rejoin: make(chan struct{}, 1), commitNow: make(chan struct{}, 1), released: make(chan struct{}, 1),
 	}
 	err := s.findTopics(ctx)
 	if err == nil {
 		err = s.run(ctx)
 	}
-	if ctx.Err() != nil && len(s.claims) == 0 { // nothing was left unsettled
+	if ctx.Err() != nil && len(s.assignments) == 0 { // nothing was left unsettled
 		err = nil
 	}
-	return ours(err)
+	return wrap(err)
 }
 
 func (s *session) findTopics(ctx context.Context) error {
@@ -88,7 +88,7 @@ func (s *session) findTopics(ctx context.Context) error {
 	}
 	// Deleting a topic deletes its offsets, so only this process can still tell.
 	for _, l := range layouts {
-		before, known := s.incarnations.Swap(groupTopic{s.sub.Group(), l.name}, l.id)
+		before, known := s.topicIDs.Swap(groupTopic{s.sub.Group(), l.name}, l.id)
 		switch {
 		case !known || !replaced(before.(sarama.Uuid), l.id):
 		case l.name == s.sub.Topic:
@@ -142,17 +142,17 @@ func (s *session) stop(life context.Context) {
 	s.releaseAll(life)
 }
 
-// releaseAll revokes every claim, and waits until each is drained and committed.
+// releaseAll revokes every assignment, and waits until each is drained and committed.
 func (s *session) releaseAll(life context.Context) {
 	poll := time.NewTicker(commitInterval) // two may wait for the one signal
 	defer poll.Stop()
 	for life.Err() == nil {
-		claims := s.owned()
-		if len(claims) == 0 {
+		assignments := s.owned()
+		if len(assignments) == 0 {
 			return
 		}
-		for _, c := range claims {
-			c.revoke()
+		for _, a := range assignments {
+			a.revoke()
 		}
 		select {
 		case <-s.released:
@@ -162,20 +162,20 @@ func (s *session) releaseAll(life context.Context) {
 	}
 }
 
-func (s *session) owned() []*claim {
+func (s *session) owned() []*assignment {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Collect(maps.Values(s.claims))
+	return slices.Collect(maps.Values(s.assignments))
 }
 
-// apply revokes the claims that are no longer assigned, and starts the new ones.
+// apply revokes the assignments that are no longer assigned, and starts the new ones.
 func (s *session) apply(life context.Context, assigned []topicPartition) error {
 	gained := slices.DeleteFunc(slices.Clone(assigned), func(tp topicPartition) bool { return !slices.Contains(s.topics, tp.topic) })
-	for _, c := range s.owned() {
-		if !slices.Contains(assigned, c.at) {
-			c.revoke()
+	for _, a := range s.owned() {
+		if !slices.Contains(assigned, a.at) {
+			a.revoke()
 		}
-		gained = slices.DeleteFunc(gained, func(tp topicPartition) bool { return tp == c.at })
+		gained = slices.DeleteFunc(gained, func(tp topicPartition) bool { return tp == a.at })
 	}
 	if len(gained) == 0 {
 		return nil
@@ -207,24 +207,24 @@ func (s *session) apply(life context.Context, assigned []topicPartition) error {
 	if s.stopping || life.Err() != nil {
 		return nil
 	}
-	var feeds []*feed
+	var streams []*stream
 	for _, tp := range gained {
 		first, isUnread := oldest[tp]
 		if isUnread {
 			starts[tp], epochs[tp] = checkpoint{high: first}, noEpoch
 		}
-		c := newClaim(tp, s.watch.ids[tp.topic], s.sub, s.member, &s.metadata, starts[tp], epochs[tp])
+		a := newAssignment(tp, s.watch.ids[tp.topic], s.sub, s.member, &s.metadata, starts[tp], epochs[tp])
 		if old, stale := commits[tp]; stale && isUnread {
-			s.member.Gap(c.number, max(old.offset, first), first)
+			s.member.Gap(a.number, max(old.offset, first), first)
 		}
-		c.recorded = commits[tp]
-		s.claims[tp], feeds = c, append(feeds, c.feed)
+		a.recorded = commits[tp]
+		s.assignments[tp], streams = a, append(streams, a.stream)
 	}
-	s.fetcher.add(feeds...)
+	s.fetcher.add(streams...)
 	for _, tp := range gained {
-		c := s.claims[tp]
+		a := s.assignments[tp]
 		s.workers.Go(func() {
-			c.run(life, s.fetcher)
+			a.run(life, s.fetcher)
 			signal(s.commitNow)
 		})
 	}

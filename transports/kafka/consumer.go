@@ -14,9 +14,9 @@ type consumer struct {
 	source         *source
 	sessionTimeout time.Duration
 
-	// incarnations holds the ID that each topic had when a group last read it here.
-	incarnations sync.Map // groupTopic to sarama.Uuid
-	lastCommits  lastCommits
+	// topicIDs holds the ID that each topic had when a group last read it here.
+	topicIDs    sync.Map // groupTopic to sarama.Uuid
+	lastCommits lastCommits
 }
 
 type groupTopic struct{ group, topic string }

@@ -127,7 +127,7 @@ func TestGoldenJoinAndAssignment(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	res, got := &sarama.SyncGroupResponse{MemberAssignment: data}, assignment{leader: leaderOlder}
+	res, got := &sarama.SyncGroupResponse{MemberAssignment: data}, rebalanceResult{leader: leaderOlder}
 	if err := got.read(res); err != nil || got.leader != leaderCurrent || fmt.Sprint(got.partitions) != `[partition 1 of "orders" partition 3 of "orders" partition 0 of "sub.orders.redrive"]` {
 		t.Fatalf("the assignment reads as %+v: %v", got, err)
 	}

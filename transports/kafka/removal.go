@@ -13,30 +13,30 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-// A log cannot remove one record. So a dead letter leaves the list by a record of
-// marks, further on in the same topic, which names its offset. Marks have no key
+// A log cannot remove one record. So a dead letter leaves the list by a removal
+// record, further on in the same topic, which names its offset. That has no key
 // and just this header, whereas a letter always has the header of its ID.
 const (
-	headerMarks  = "lanebus-marks"
-	marksVersion = "1"
+	headerRemoval  = "lanebus-marks"
+	removalVersion = "1"
 )
 
 // span is the offsets from its first number up to, but not including, its second.
 type span [2]int64
 
-// marks is a set of offsets, and the JSON value of a record of marks.
-type marks struct {
+// removal is a set of offsets, and the JSON value of a removal record.
+type removal struct {
 	Removed []span `json:"removed"`
 }
 
-// isMarks reports whether r is a removal record and no letter.
-func isMarks(r stored) bool {
-	return r.Key == nil && len(r.Headers) == 1 && string(r.Headers[0].Key) == headerMarks &&
+// isRemoval reports whether r is a removal record and no letter.
+func isRemoval(r stored) bool {
+	return r.Key == nil && len(r.Headers) == 1 && string(r.Headers[0].Key) == headerRemoval &&
 		strings.HasSuffix(r.at.topic, transports.DeadLetterSuffix)
 }
 
 // add takes offsets in rising order.
-func (m *marks) add(offset int64) {
+func (m *removal) add(offset int64) {
 	if n := len(m.Removed); n > 0 && m.Removed[n-1][1] == offset {
 		m.Removed[n-1][1]++
 	} else {
@@ -45,19 +45,19 @@ func (m *marks) add(offset int64) {
 }
 
 // record returns the removal as it is stored.
-func (m *marks) record() sarama.Record {
+func (m *removal) record() sarama.Record {
 	value, _ := json.Marshal(m) // numbers cannot fail
-	return sarama.Record{Value: value, Headers: []*sarama.RecordHeader{{Key: []byte(headerMarks), Value: []byte(marksVersion)}}}
+	return sarama.Record{Value: value, Headers: []*sarama.RecordHeader{{Key: []byte(headerRemoval), Value: []byte(removalVersion)}}}
 }
 
-// merge adds the marks in r. They can only speak of what came before them.
-func (m *marks) merge(r stored) error {
-	if version := string(r.Headers[0].Value); version != marksVersion {
-		return fmt.Errorf("the marks at offset %d are of version %q, which takes a newer Lanebus: %w", r.offset, version, errors.ErrUnsupported)
+// merge adds the offsets in r, which can only speak of what came before it.
+func (m *removal) merge(r stored) error {
+	if version := string(r.Headers[0].Value); version != removalVersion {
+		return fmt.Errorf("the removal record at offset %d is of version %q, which takes a newer Lanebus: %w", r.offset, version, errors.ErrUnsupported)
 	}
-	var more marks
+	var more removal
 	if err := json.Unmarshal(r.Value, &more); err != nil {
-		return fmt.Errorf("the marks at offset %d: %w", r.offset, err)
+		return fmt.Errorf("the removal record at offset %d: %w", r.offset, err)
 	}
 	for _, s := range more.Removed {
 		m.Removed = append(m.Removed, span{s[0], min(s[1], r.offset)})
@@ -66,7 +66,7 @@ func (m *marks) merge(r stored) error {
 }
 
 // sweep returns a test for membership, to be called with rising offsets.
-func (m *marks) sweep() func(offset int64) bool {
+func (m *removal) sweep() func(offset int64) bool {
 	ahead := slices.SortedFunc(slices.Values(m.Removed), func(a, b span) int { return cmp.Compare(a[0], b[0]) })
 	return func(offset int64) bool {
 		for len(ahead) > 0 && ahead[0][1] <= offset {

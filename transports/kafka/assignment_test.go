@@ -33,11 +33,11 @@ func TestHandOversNeitherLoseNorRepeat(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		log := rapid.SliceOfN(rapid.Bool(), 1, 60).Draw(t, "offsets that hold a message")
 		end, handled, window := int64(len(log)), map[int64]bool{}, &modelWindow{}
-		var c *claim
+		var c *assignment
 		var current chunk
 		own := func(from commit) {
 			start, _ := from.checkpoint("")
-			c, current = newClaim(topicPartition{}, sarama.Uuid{}, transports.Subscription{}, window, &metadataLimit{}, start, noEpoch), chunk{next: start.floor()}
+			c, current = newAssignment(topicPartition{}, sarama.Uuid{}, transports.Subscription{}, window, &metadataLimit{}, start, noEpoch), chunk{next: start.lowWatermark()}
 		}
 		own(commit{})
 		t.Repeat(map[string]func(*rapid.T){
@@ -75,7 +75,7 @@ func TestHandOversNeitherLoseNorRepeat(t *testing.T) {
 						t.Fatalf("offset %d is handled: %v, but the checkpoint is %+v", offset, handled[offset], point)
 					}
 				}
-				if idle := current.next == end && len(current.deliveries)+len(window.held) == 0; idle && point.floor() != end {
+				if idle := current.next == end && len(current.deliveries)+len(window.held) == 0; idle && point.lowWatermark() != end {
 					t.Fatalf("all is done, but the checkpoint is %+v", point)
 				}
 			},

@@ -90,7 +90,7 @@ func lead(protocol string, members map[string]sarama.ConsumerGroupMemberMetadata
 	plan := assign(members, sizes)
 	for id, topics := range plan {
 		if data, ours := dataOf(new(members[id])); ours && (eager || len(data.Partitions) > 0) {
-			topics[leaderMark] = []int32{}
+			topics[leaderEntry] = []int32{}
 		}
 	}
 	return plan

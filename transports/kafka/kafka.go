@@ -19,6 +19,13 @@ import (
 	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/internal/letters"
+	"github.com/lanebus/lanebus/transports/kafka/internal/admin"
+	"github.com/lanebus/lanebus/transports/kafka/internal/conn"
+	"github.com/lanebus/lanebus/transports/kafka/internal/fetch"
+	"github.com/lanebus/lanebus/transports/kafka/internal/group"
+	"github.com/lanebus/lanebus/transports/kafka/internal/produce"
+	"github.com/lanebus/lanebus/transports/kafka/internal/topology"
+	"github.com/lanebus/lanebus/transports/kafka/internal/wire"
 )
 
 const openTimeout = 8 * time.Second
@@ -36,11 +43,11 @@ func init() {
 // Transport is a connection to one Kafka cluster.
 type Transport struct {
 	seed     string // the first address given
-	cluster  *cluster
-	declarer *declarer
-	producer *producer
-	consumer *consumer
-	operator *operator
+	cluster  *conn.Cluster
+	declarer *topology.Declarer
+	producer *produce.Producer
+	consumer *group.Consumer
+	operator *admin.Operator
 }
 
 var _ interface {
@@ -79,12 +86,12 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 		return nil, fmt.Errorf("kafka: %w", err)
 	}
 	seeds := u.Addresses(defaultPort)
-	c := newCluster(config, seeds, opts.Logger)
-	t := &Transport{seed: seeds[0], cluster: c, declarer: &declarer{cluster: c, noDeclare: opts.NoDeclare, replicas: opts.Replicas}}
-	logs := &source{cluster: c, marshaler: opts.Marshaler, maxUnpacked: cmp.Or(opts.MaxUnpackedBytes, defaultUnpackedBytes)}
-	t.producer = newProducer(t.declarer, producerOptions{marshaler: opts.Marshaler, timeout: opts.PublishTimeout, maxRequestBytes: opts.MaxRequestBytes})
-	t.consumer = &consumer{cluster: c, declarer: t.declarer, source: logs, sessionTimeout: opts.SessionTimeout}
-	t.operator = &operator{cluster: c, source: logs, producer: t.producer, publishTimeout: opts.PublishTimeout}
+	c := conn.NewCluster(config, seeds, opts.Logger)
+	t := &Transport{seed: seeds[0], cluster: c, declarer: &topology.Declarer{Cluster: c, NoDeclare: opts.NoDeclare, Replicas: opts.Replicas}}
+	logs := &fetch.Source{Cluster: c, Marshaler: opts.Marshaler, MaxUnpacked: cmp.Or(opts.MaxUnpackedBytes, defaultUnpackedBytes)}
+	t.producer = produce.New(t.declarer, produce.Options{Marshaler: opts.Marshaler, Timeout: opts.PublishTimeout, MaxRequestBytes: opts.MaxRequestBytes})
+	t.consumer = &group.Consumer{Cluster: c, Declarer: t.declarer, Source: logs, SessionTimeout: opts.SessionTimeout}
+	t.operator = &admin.Operator{Cluster: c, Source: logs, Producer: t.producer, PublishTimeout: opts.PublishTimeout}
 	if err := t.Ping(ctx); err != nil {
 		_ = t.Close()
 		return nil, err
@@ -97,46 +104,46 @@ func open(ctx context.Context, u transports.URL, opts Options) (*Transport, erro
 func (t *Transport) Ping(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
-	if _, err := t.cluster.describe(ctx); err != nil {
+	if _, err := t.cluster.Describe(ctx); err != nil {
 		return fmt.Errorf("kafka: %w", err)
 	}
-	return t.producer.trouble()
+	return t.producer.Trouble()
 }
 
 // Close implements [transports.Transport].
 func (t *Transport) Close() error {
-	t.cluster.close()
-	t.producer.close()
+	t.cluster.Close()
+	t.producer.Close()
 	return nil
 }
 
 // Describe implements [transports.Describer].
 func (t *Transport) Describe() transports.Description {
 	d := observe.At("kafka", t.seed)
-	d.ClientID = t.cluster.config.ClientID
+	d.ClientID = t.cluster.Config.ClientID
 	return d
 }
 
 // Declare implements [transports.Transport]. A subscription is a consumer group
 // with a committed offset for each partition, and two side topics.
 func (t *Transport) Declare(ctx context.Context, sub transports.Subscription) error {
-	return wrap(t.consumer.declare(ctx, sub))
+	return conn.Wrap(t.consumer.Declare(ctx, sub))
 }
 
 // DeclareTopic implements [transports.TopicDeclarer].
 func (t *Transport) DeclareTopic(ctx context.Context, name string, config transports.TopicConfig) error {
-	_, err := t.declarer.declareTopic(ctx, topicSpec{name: name, config: config})
-	return wrap(err)
+	_, err := t.declarer.DeclareTopic(ctx, topology.TopicSpec{Name: name, Config: config})
+	return conn.Wrap(err)
 }
 
 // Publish implements [transports.Transport].
 func (t *Transport) Publish(ctx context.Context, msgs []transports.Message) error {
-	return t.producer.publish(ctx, msgs, nil)
+	return t.producer.Publish(ctx, msgs, nil)
 }
 
 // DeadLetter implements [transports.Transport].
 func (t *Transport) DeadLetter(ctx context.Context, sub transports.Subscription, msg transports.Message) error {
-	return t.producer.publish(ctx, []transports.Message{letters.Sign(msg, sub.Group())}, new(deadLetterSpec(sub)))
+	return t.producer.Publish(ctx, []transports.Message{letters.Sign(msg, sub.Group())}, new(topology.DeadLetterSpec(sub)))
 }
 
 // Consume implements [transports.Transport].
@@ -148,20 +155,20 @@ func (t *Transport) Consume(ctx context.Context, sub transports.Subscription, me
 // holds transaction markers or has been compacted looks larger than it is.
 func (t *Transport) Lag(ctx context.Context, sub transports.Subscription) (transports.Lag, error) {
 	lag, err := t.operator.Lag(ctx, sub)
-	return lag, wrap(err)
+	return lag, conn.Wrap(err)
 }
 
 // Groups implements [transports.GroupLister]. It names the groups that have
 // committed an offset of the topic, other clients' included.
 func (t *Transport) Groups(ctx context.Context, topic string) ([]string, error) {
 	groups, err := t.operator.Groups(ctx, topic)
-	return groups, wrap(err)
+	return groups, conn.Wrap(err)
 }
 
 // Rewind implements [transports.Rewinder].
 func (t *Transport) Rewind(ctx context.Context, sub transports.Subscription, to transports.Target, dryRun bool) ([]transports.Move, error) {
 	moves, err := t.operator.Rewind(ctx, sub, to, dryRun)
-	return moves, wrap(err)
+	return moves, conn.Wrap(err)
 }
 
 // Tail implements [transports.Tailer].
@@ -179,9 +186,9 @@ func (t *Transport) WalkDeadLetters(ctx context.Context, sub transports.Subscrip
 }
 
 // MarshalOriginal implements [transports.OriginalKeeper].
-func (*Transport) MarshalOriginal(m *transports.Message) []byte { return marshalOriginal(m) }
+func (*Transport) MarshalOriginal(m *transports.Message) []byte { return wire.MarshalOriginal(m) }
 
 // UnmarshalOriginal implements [transports.OriginalKeeper].
 func (*Transport) UnmarshalOriginal(_ *transports.Message, data []byte) transports.Original {
-	return unmarshalOriginal(data)
+	return wire.UnmarshalOriginal(data)
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/IBM/sarama"
 	"github.com/xdg-go/scram"
+
+	"github.com/lanebus/lanebus/transports/kafka/internal/conn"
 )
 
 func (o *Options) configureSASL(c *sarama.Config) error {
@@ -17,7 +19,7 @@ func (o *Options) configureSASL(c *sarama.Config) error {
 	case o.OAuthToken != nil && hasLogin:
 		return errors.New("OAuthToken is set beside a user, a password or a SASL mechanism")
 	case o.OAuthToken != nil:
-		sasl.Enable, sasl.Mechanism, sasl.TokenProvider = true, sarama.SASLTypeOAuth, tokenSource(o.OAuthToken)
+		sasl.Enable, sasl.Mechanism, sasl.TokenProvider = true, sarama.SASLTypeOAuth, conn.TokenSource(o.OAuthToken)
 		return nil
 	case !hasLogin:
 		return nil

@@ -1,0 +1,254 @@
+// Package fetch reads partitions in bounded memory, and notices a log that was cut
+// short or replaced. It knows nothing of groups.
+package fetch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports/kafka/internal/conn"
+	"github.com/lanebus/lanebus/transports/kafka/internal/records"
+)
+
+const (
+	pollWait = 250 * time.Millisecond
+
+	// A partition is not fetched while it has its share of readAheadBytes waiting.
+	readAheadBytes    = 16 << 20
+	minReadAheadBytes = 64 << 10
+)
+
+// Fetcher keeps streams filled. Each broker gets one long poll for all the streams
+// that have room. A stream with a backlog that gets room during that poll is
+// fetched beside it, so that it does not wait for the quiet ones.
+type Fetcher struct {
+	*Source
+	ctx     context.Context //nolint:containedctx // bounds the fetches that it starts
+	cancel  context.CancelFunc
+	trouble func(error) // told of a lasting failure, and with nil of its end
+	fetches sync.WaitGroup
+
+	mu       sync.Mutex
+	streams  map[*Stream]struct{}
+	inFlight map[fetchKey]bool
+	troubled bool
+}
+
+type fetchKey struct {
+	addr string
+	poll bool
+}
+
+// NewFetcher returns a fetcher with no streams, which works until ctx ends.
+func (s *Source) NewFetcher(ctx context.Context, trouble func(error)) *Fetcher {
+	f := &Fetcher{Source: s, trouble: trouble, streams: map[*Stream]struct{}{}, inFlight: map[fetchKey]bool{}}
+	f.ctx, f.cancel = context.WithCancel(ctx)
+	return f
+}
+
+// Add starts to fill the streams.
+func (f *Fetcher) Add(streams ...*Stream) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, st := range streams {
+		st.behind = true
+		f.streams[st] = struct{}{}
+	}
+	f.dispatch()
+}
+
+// Remove is for the stream's consumer to call.
+func (f *Fetcher) Remove(st *Stream) {
+	st.closeReader()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.streams, st)
+	st.completed = nil
+	f.reportTrouble()
+}
+
+// Close waits for the fetches in progress, which it cancels.
+func (f *Fetcher) Close() {
+	f.mu.Lock()
+	f.cancel()
+	f.mu.Unlock()
+	f.fetches.Wait()
+}
+
+// readAhead is each stream's share. It needs the mutex.
+func (f *Fetcher) readAhead() int {
+	return min(max(readAheadBytes/max(len(f.streams), 1), minReadAheadBytes), fetchPartitionBytes)
+}
+
+// dispatch starts every fetch that is due. It needs the mutex.
+func (f *Fetcher) dispatch() {
+	if f.ctx.Err() != nil {
+		return
+	}
+	due, share := map[fetchKey][]*Stream{}, f.readAhead()
+	for st := range f.streams {
+		if st.paused = st.full(share); st.busy || st.paused {
+			continue
+		}
+		led := f.Cluster.Leader(st.cursor.at)
+		key := fetchKey{led.Addr, true}
+		if f.inFlight[key] && st.behind {
+			key.poll = false
+		}
+		if !f.inFlight[key] {
+			st.validated = st.validated && st.cursor.leaderEpoch == led.Epoch
+			st.busy, st.cursor.leaderEpoch = true, led.Epoch
+			due[key] = append(due[key], st)
+		}
+	}
+	for key, streams := range due {
+		f.inFlight[key] = true
+		f.fetches.Go(func() { f.serve(key, int32(share), streams) })
+	}
+}
+
+func (f *Fetcher) serve(key fetchKey, size int32, streams []*Stream) {
+	// A stream that fails its validation must not wait out the others' poll.
+	valid, invalid := f.sift(streams, f.validate(key.addr, streams))
+	if len(invalid) > 0 {
+		f.fetches.Go(func() { f.recoverStreams(invalid) })
+	}
+	fetched, failed := f.sift(valid, f.fetch(key, size, valid))
+	f.release(fetched, &key)
+	if len(failed) > 0 {
+		f.recoverStreams(failed)
+	}
+}
+
+func (f *Fetcher) sift(streams []*Stream, errs map[*Stream]error) (sound, failed []*Stream) {
+	for _, st := range streams {
+		if err := errs[st]; err != nil {
+			f.note(st, err)
+			failed = append(failed, st)
+		} else {
+			sound = append(sound, st)
+		}
+	}
+	return sound, failed
+}
+
+// fetch returns the failures.
+func (f *Fetcher) fetch(key fetchKey, size int32, streams []*Stream) map[*Stream]error {
+	if len(streams) == 0 {
+		return nil
+	}
+	cursors := make([]*cursor, len(streams))
+	for i, st := range streams {
+		cursors[i] = &st.cursor
+	}
+	var wait time.Duration
+	if key.poll {
+		wait = pollWait
+	}
+	asked := time.Now()
+	res, fetchErr := fetch(f.ctx, f.Cluster, key.addr, wait, size, cursors...)
+	errs, topics := map[*Stream]error{}, topicLookup{}
+	for _, st := range streams {
+		err := fetchErr
+		if err == nil {
+			err = f.checkTopic(st, topics, st.err != nil || asked.Sub(st.fetchedAt) > replaceTime)
+		}
+		if err == nil {
+			err = f.fill(st, res)
+		}
+		if err != nil {
+			errs[st] = err
+		} else {
+			f.note(st, nil)
+		}
+	}
+	return errs
+}
+
+func (f *Fetcher) fill(st *Stream, res *records.Response) error {
+	span, end, err := st.cursor.advance(res)
+	if err != nil {
+		return err
+	}
+	moved := span.Next > span.From
+	if st.fetchedAt = time.Now(); moved && span.Next >= st.read.Offset {
+		st.read = conn.Position{Offset: span.Next, Epoch: span.Epoch}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if st.behind = span.Next < end && (moved || span.CutShort > 0); moved {
+		st.push(completedFetch{span: span})
+	}
+	return nil
+}
+
+func (f *Fetcher) release(streams []*Stream, key *fetchKey) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, st := range streams {
+		st.busy = false
+	}
+	if key != nil {
+		delete(f.inFlight, *key)
+	}
+	f.dispatch()
+}
+
+// recoverStreams waits, looks for new leaders, moves the streams whose offset is gone, and releases them.
+func (f *Fetcher) recoverStreams(streams []*Stream) {
+	defer f.release(streams, nil)
+	if !conn.RetryBackoff.Wait(f.ctx, streams[0].failures) {
+		return
+	}
+	parts := make([]conn.TopicPartition, len(streams))
+	for i, st := range streams {
+		parts[i] = st.cursor.at
+	}
+	f.Cluster.Refresh(f.ctx, parts...)
+	for _, st := range streams {
+		if st.validated = false; errors.Is(st.err, sarama.ErrOffsetOutOfRange) {
+			f.reenter(st)
+		}
+	}
+}
+
+func (f *Fetcher) note(st *Stream, err error) {
+	if err == nil && st.failures == 0 {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if st.err = err; err == nil {
+		st.failures = 0
+	} else if st.failures++; st.failures == 1 {
+		st.failingAt = time.Now()
+	}
+	f.reportTrouble()
+}
+
+// reportTrouble needs the mutex.
+func (f *Fetcher) reportTrouble() {
+	if f.ctx.Err() != nil {
+		return
+	}
+	for st := range f.streams {
+		err := st.unreadable
+		if err == nil && time.Since(st.failingAt) > conn.TroubleAfter {
+			err = st.err
+		}
+		if err != nil {
+			f.troubled = true
+			f.trouble(fmt.Errorf("kafka: read %v: %w", st.cursor.at, err))
+			return
+		}
+	}
+	if f.troubled {
+		f.troubled = false
+		f.trouble(nil)
+	}
+}

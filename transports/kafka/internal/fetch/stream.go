@@ -1,0 +1,157 @@
+package fetch
+
+import (
+	"context"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/lanebus/lanebus/transports/kafka/internal/conn"
+	"github.com/lanebus/lanebus/transports/kafka/internal/records"
+	"github.com/lanebus/lanebus/transports/kafka/internal/topology"
+	"github.com/lanebus/lanebus/transports/kafka/internal/wire"
+)
+
+// Stream is one partition that a fetcher reads ahead. What it holds stays packed
+// until its one consumer asks for the next chunk.
+type Stream struct {
+	topic   string      // that its messages are delivered under
+	topicID sarama.Uuid // of the topic in which the cursor has its place
+	ready   chan struct{}
+
+	// These belong to the fetch in progress, while the stream is busy.
+	cursor    cursor
+	read      conn.Position // above the cursor, if an earlier owner got further
+	validated bool          // against the leader of the cursor's epoch
+	fetchedAt time.Time
+
+	// These belong to the consumer.
+	reader *records.Reader // of the first fetch
+	warned bool
+
+	// The fetcher's mutex guards these.
+	completed  []completedFetch
+	buffered   int
+	busy       bool
+	paused     bool // for lack of room
+	behind     bool // the broker is thought to have more
+	failures   int
+	failingAt  time.Time
+	err        error
+	unreadable error // of the first fetch
+}
+
+// NewStream starts at an offset of a partition that has been read up to read. It signals
+// ready when it has a chunk.
+func NewStream(topic string, topicID sarama.Uuid, at conn.TopicPartition, offset int64, read conn.Position, ready chan struct{}) *Stream {
+	return &Stream{topic: topic, topicID: topicID, cursor: cursor{at: at, offset: offset}, read: read, ready: ready}
+}
+
+// completedFetch is what one fetch brought, or a gap that ends where its empty span starts.
+type completedFetch struct {
+	span  records.Span
+	epoch int32
+	gap   *Gap
+}
+
+// completedOverhead keeps a trickle of tiny fetches from holding more than their size says.
+const completedOverhead = 128
+
+func (s *completedFetch) size() int { return completedOverhead + s.span.Size() }
+
+// full lets one fetch run beside the fetch that is being read. It needs the fetcher's mutex.
+func (st *Stream) full(share int) bool { return len(st.completed) > 1 && st.buffered >= share }
+
+// push needs the fetcher's mutex.
+func (st *Stream) push(s completedFetch) {
+	s.epoch = st.read.Epoch
+	st.completed = append(st.completed, s)
+	st.buffered += s.size()
+	conn.Signal(st.ready)
+}
+
+// Next decodes the stream's next chunk, if it has one.
+func (f *Fetcher) Next(st *Stream) (Chunk, bool) {
+	f.mu.Lock()
+	if len(st.completed) == 0 || st.unreadable != nil {
+		f.mu.Unlock()
+		return Chunk{}, false
+	}
+	first := st.completed[0]
+	st.completed[0].gap = nil
+	f.mu.Unlock()
+
+	if first.gap != nil {
+		return Chunk{Gap: first.gap, Next: first.span.From, Epoch: first.epoch}, true
+	}
+	if st.reader == nil {
+		st.reader = records.NewReader(first.span, f.MaxUnpacked)
+	}
+	c, r, more := Chunk{Epoch: first.epoch}, st.reader, true
+	for size := 0; len(c.Deliveries) < chunkDeliveries && size < chunkBytes; {
+		if more = r.Next(); !more {
+			break
+		}
+		if record := (wire.Stored{Record: &r.Record, At: st.cursor.at, Offset: r.Offset, Stamp: r.Time}); !wire.IsRemoval(record) {
+			c.add(wire.Deliver(f.Marshaler, st.topic, record))
+			size += wire.RecordSize(record.Record)
+		}
+	}
+	c.Next = r.Position()
+	if r.Oversized() && !st.warned {
+		st.warned = true
+		f.Cluster.Log.Warn("kafka: a batch unpacks past max_unpacked_bytes, and is read in pieces, which may be slow; have its producer send smaller ones",
+			"topic", st.cursor.at.Topic, "partition", st.cursor.at.Partition, "offset", c.Next, "limit", f.MaxUnpacked)
+	}
+	if !more {
+		st.closeReader()
+		f.dropFirst(st, r)
+	}
+	return c, true
+}
+
+func (st *Stream) closeReader() {
+	if st.reader != nil {
+		st.reader.Close()
+		st.reader = nil
+	}
+}
+
+// dropFirst drops the first fetch, unless a batch in it stops the partition.
+func (f *Fetcher) dropFirst(st *Stream, r *records.Reader) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if st.unreadable = f.unreadable(r); st.unreadable != nil {
+		if f.reportTrouble(); f.ctx.Err() == nil {
+			f.fetches.Go(func() { f.awaitDeletion(st, r.Position()) })
+		}
+		return
+	}
+	st.buffered -= st.completed[0].size()
+	st.completed[0] = completedFetch{}
+	if st.completed = st.completed[1:]; st.paused && !st.full(f.readAhead()) {
+		st.behind = true
+		f.dispatch()
+	}
+}
+
+// awaitDeletion lets a stream go on once the offset that it cannot read has left the log.
+func (f *Fetcher) awaitDeletion(st *Stream, offset int64) {
+	ctx, done := context.WithCancel(f.ctx)
+	defer done()
+	conn.Every(ctx, topology.WatchInterval, nil, func() {
+		oldest, err := Oldest(ctx, f.Cluster, st.cursor.at)
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if _, wanted := f.streams[st]; !wanted {
+			done()
+		} else if start := oldest[st.cursor.at]; err == nil && start > offset {
+			first := &st.completed[0]
+			first.span.From = min(start, first.span.Next)
+			first.gap, st.unreadable = &Gap{offset, first.span.From}, nil
+			f.reportTrouble()
+			conn.Signal(st.ready)
+			done()
+		}
+	})
+}

@@ -16,7 +16,8 @@ import (
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/rcrowley/go-metrics"
+
+	"github.com/lanebus/lanebus/transports/kafka/internal/conn"
 )
 
 const (
@@ -103,7 +104,7 @@ func (o *Options) resolve() (*sarama.Config, error) {
 
 	c := sarama.NewConfig()
 	c.ClientID = cmp.Or(o.ClientName, "lanebus-"+filepath.Base(os.Args[0]))
-	c.MetricRegistry = noMetrics{c.MetricRegistry}
+	c.MetricRegistry = conn.NoMetrics{Registry: c.MetricRegistry}
 	c.Net.TLS.Enable, c.Net.TLS.Config = o.TLS != nil, o.TLS
 	c.Net.ReadTimeout = 3 * maxSessionTimeout // each request has a context of its own
 
@@ -191,21 +192,4 @@ func forbiddenChanges(path string, before, after reflect.Value) []string {
 type Marshaler interface {
 	Marshal(topic string, msg *message.Message) (*sarama.ProducerMessage, error)
 	Unmarshal(record *sarama.ConsumerMessage) (*message.Message, error)
-}
-
-// noMetrics spares every request the cost of sarama's meters, and the process
-// the goroutine that they start and never stop.
-type noMetrics struct{ metrics.Registry }
-
-func (r noMetrics) GetOrRegister(name string, metric any) any {
-	switch metric.(type) {
-	case func() metrics.Meter:
-		return metrics.NilMeter{}
-	case func() metrics.Histogram:
-		return metrics.NilHistogram{}
-	case func() metrics.Counter:
-		return metrics.NilCounter{}
-	default:
-		return r.Registry.GetOrRegister(name, metric)
-	}
 }

@@ -21,6 +21,7 @@ import (
 // hedgeDelay is how long one broker may be silent before another is asked too.
 const hedgeDelay = 500 * time.Millisecond
 
+// TopicPartition names a partition.
 type TopicPartition struct {
 	Topic     string
 	Partition int32
@@ -30,6 +31,7 @@ func (tp TopicPartition) String() string {
 	return fmt.Sprintf("partition %d of %q", tp.Partition, tp.Topic)
 }
 
+// Compare orders by topic, then by partition.
 func (tp TopicPartition) Compare(other TopicPartition) int {
 	return cmp.Or(cmp.Compare(tp.Topic, other.Topic), cmp.Compare(tp.Partition, other.Partition))
 }
@@ -45,6 +47,7 @@ type Position struct {
 	Epoch  int32
 }
 
+// Leader is the broker that leads a partition.
 type Leader struct {
 	Addr  string // "" while there is none
 	Epoch int32
@@ -59,8 +62,10 @@ type Layout struct {
 	Err     error       // wraps ErrNotFound if the topic is missing
 }
 
+// Missing reports whether the topic does not exist.
 func (l *Layout) Missing() bool { return errors.Is(l.Err, transports.ErrNotFound) }
 
+// Partitions lists them in order.
 func (l *Layout) Partitions() []TopicPartition {
 	all := make([]TopicPartition, len(l.Leaders))
 	for i := range all {
@@ -247,6 +252,7 @@ func (c *Cluster) Known(topic string) *Layout {
 	return c.layouts[topic]
 }
 
+// Leader returns the last one known, without asking.
 func (c *Cluster) Leader(tp TopicPartition) Leader {
 	if l := c.Known(tp.Topic); l != nil && int(tp.Partition) < len(l.Leaders) {
 		return l.Leaders[tp.Partition]
@@ -260,6 +266,7 @@ func (c *Cluster) Refresh(ctx context.Context, parts ...TopicPartition) {
 	_, _ = c.Describe(ctx, TopicsOf(parts)...)
 }
 
+// TopicsOf names each topic once.
 func TopicsOf(parts []TopicPartition) []string {
 	var topics []string
 	for _, tp := range parts {

@@ -15,6 +15,7 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
+// Failures that callers tell apart.
 var (
 	ErrLogin       = errors.New("authentication failed")
 	ErrUnreachable = errors.New("no broker answers")
@@ -47,6 +48,7 @@ func Explained(code sarama.KError, message *string) error {
 	return fmt.Errorf("%w (%s)", code, *message)
 }
 
+// IsAny is [errors.Is] for several targets.
 func IsAny(err error, targets ...error) bool {
 	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
 }

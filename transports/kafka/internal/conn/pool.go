@@ -73,6 +73,7 @@ func Send[Req, Res any](ctx context.Context, cl *Cluster, addr string, method fu
 	return SendWithin(ctx, RequestTimeout, cl, addr, method, req)
 }
 
+// SendWithin is Send for a request that the broker may hold for longer.
 func SendWithin[Req, Res any](ctx context.Context, limit time.Duration, cl *Cluster, addr string, method func(*sarama.Broker, Req) (Res, error), req Req) (Res, error) {
 	var res Res
 	kind := Traffic{addr, reflect.TypeFor[Req]()}
@@ -253,6 +254,7 @@ type dialed struct{ socket net.Conn }
 
 func (d dialed) Dial(string, string) (net.Conn, error) { return d.socket, nil }
 
+// TokenSource gives sarama its OAuth tokens.
 type TokenSource func(context.Context) (string, error)
 
 // until returns a source whose calls also end with ctx.
@@ -264,6 +266,7 @@ func (s TokenSource) until(ctx context.Context) TokenSource {
 	}
 }
 
+// Token implements [sarama.AccessTokenProvider].
 func (s TokenSource) Token() (*sarama.AccessToken, error) {
 	token, err := s(context.Background())
 	if err != nil {

@@ -18,6 +18,7 @@ const TroubleAfter = 2 * time.Second
 // leader or loads a group.
 const RetryTimeout = 30 * time.Second
 
+// RetryBackoff spaces the tries of a request.
 var RetryBackoff = backoff.Policy{Min: 10 * time.Millisecond, Max: time.Second}
 
 // Retry calls try until it works or fails for a reason that will not pass soon.
@@ -34,6 +35,7 @@ func Retry[T any](ctx context.Context, try func() (T, error)) (T, error) {
 	}
 }
 
+// RetryErr is Retry for a call with no result.
 func RetryErr(ctx context.Context, try func() error) error {
 	_, err := Retry(ctx, func() (struct{}, error) { return struct{}{}, try() })
 	return err
@@ -72,6 +74,7 @@ func Every(ctx context.Context, interval time.Duration, now <-chan struct{}, wor
 	}
 }
 
+// Signal wakes the reader of a channel with room for one, and never blocks.
 func Signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:

@@ -54,6 +54,7 @@ func (p *pool) TapOf(b *sarama.Broker) (*Tap, error) {
 	return nil, net.ErrClosed
 }
 
+// Fetch returns the empty response that sarama saw, and the real one.
 func (t *Tap) Fetch(b *sarama.Broker, req *sarama.FetchRequest) (*sarama.FetchResponse, *records.Response, error) {
 	t.armed = true
 	empty, err := b.Fetch(req)
@@ -141,6 +142,7 @@ func (t *Tap) Exchange(api, version int16, clientID string, body []byte) ([]byte
 	return response, err
 }
 
+// AppendFields encodes integers as the protocol does.
 func AppendFields(to []byte, fields ...any) []byte {
 	for _, field := range fields {
 		to, _ = binary.Append(to, binary.BigEndian, field) // integers of fixed size cannot fail
@@ -148,6 +150,7 @@ func AppendFields(to []byte, fields ...any) []byte {
 	return to
 }
 
+// AppendString encodes text as the protocol does.
 func AppendString(to []byte, text string) []byte {
 	return append(binary.BigEndian.AppendUint16(to, uint16(len(text))), text...)
 }

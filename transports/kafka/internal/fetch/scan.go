@@ -6,11 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
-	"github.com/rcrowley/go-metrics"
 
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/kafka/internal/conn"
@@ -46,7 +44,7 @@ func fetch(ctx context.Context, c *conn.Cluster, addr string, wait time.Duration
 		MinBytes: 1, MaxBytes: fetchResponseBytes, MaxWaitTime: int32(wait.Milliseconds()),
 	}
 	for _, cur := range cursors {
-		muteFetchMeter(cur.at.Topic)
+		conn.MuteFetchMeter(cur.at.Topic)
 		req.MaxBytes = max(req.MaxBytes, cur.nextBatch)
 		req.AddBlock(cur.at.Topic, cur.at.Partition, cur.offset, max(size, cur.nextBatch), cur.leaderEpoch)
 	}
@@ -151,10 +149,4 @@ func cloneRecord(r *sarama.Record) *sarama.Record {
 		clone.Headers[i] = &sarama.RecordHeader{Key: bytes.Clone(h.Key), Value: bytes.Clone(h.Value)}
 	}
 	return clone
-}
-
-// muteFetchMeter covers the one meter that gets past a registry that keeps none: while sarama
-// sizes a fetch request, it registers it globally.
-func muteFetchMeter(topic string) {
-	metrics.GetOrRegister("consumer-fetch-rate-for-topic-"+strings.ReplaceAll(topic, ".", "_"), metrics.NilMeter{})
 }

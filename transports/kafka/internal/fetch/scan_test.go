@@ -21,6 +21,7 @@ func fetchFrom(t *testing.T, offset int64, batches ...*sarama.Records) (offsets 
 	}})
 	config := sarama.NewConfig()
 	config.ApiVersionsRequest, config.Version = false, sarama.V2_8_0_0
+	config.MetricRegistry = conn.NoMetrics{Registry: config.MetricRegistry}
 	c, cur := conn.NewCluster(config, nil, slog.Default()), &cursor{at: conn.TopicPartition{Topic: "orders"}, offset: offset}
 	defer c.Close()
 	res, err := fetch(t.Context(), c, broker.Addr(), 0, fetchPartitionBytes, cur)

@@ -38,8 +38,11 @@ type TopicSpec struct {
 	CreateOnly bool
 }
 
+// DeadLetterSpec is the topic of a subscription's dead letters.
 func DeadLetterSpec(sub transports.Subscription) TopicSpec { return sideSpec(sub.DeadLetters(), sub) }
-func RedriveSpec(sub transports.Subscription) TopicSpec    { return sideSpec(RedriveTopic(sub), sub) }
+
+// RedriveSpec is the topic of its redrives.
+func RedriveSpec(sub transports.Subscription) TopicSpec { return sideSpec(RedriveTopic(sub), sub) }
 
 func sideSpec(name string, sub transports.Subscription) TopicSpec {
 	return TopicSpec{Name: name, Source: sub.Topic, Config: transports.TopicConfig{Partitions: 1, Retention: transports.KeepForever}}
@@ -59,6 +62,7 @@ func isSideTopic(name string) bool {
 	return strings.HasSuffix(name, transports.DeadLetterSuffix) || strings.HasSuffix(name, transports.RedriveSuffix)
 }
 
+// CheckSupported refuses the settings of another broker.
 func CheckSupported(config transports.TopicConfig, queue string) error {
 	if config.Exchange != "" || queue != "" {
 		return fmt.Errorf("%w: an Exchange or a Queue exists only on RabbitMQ: %w", transports.ErrInvalid, errors.ErrUnsupported)

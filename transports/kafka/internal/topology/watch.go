@@ -12,9 +12,10 @@ import (
 )
 
 const (
+	// WatchInterval is how often a watched topic is described.
 	WatchInterval = 2 * time.Second
 
-	// A topic counts as deleted after this many answers in a row without it, since
+	// MissingLooks answers in a row without a topic make it count as deleted, since
 	// a broker that has just started may not know it yet.
 	MissingLooks = 2
 )
@@ -26,6 +27,7 @@ type TopicWatch struct {
 	IDs     map[string]sarama.Uuid // at the start
 }
 
+// NewTopicWatch starts from the topics as they are now.
 func NewTopicWatch(c *conn.Cluster, layouts ...*conn.Layout) TopicWatch {
 	w := TopicWatch{cluster: c, IDs: map[string]sarama.Uuid{}}
 	for _, l := range layouts {

@@ -18,7 +18,7 @@ const (
 	// its record's timestamp, which retention counts from.
 	maxTimeSkew = 10 * time.Second
 
-	// Upper bounds on what the protocol adds.
+	// RecordOverhead and headerOverhead bound what the protocol adds.
 	RecordOverhead = 36
 	headerOverhead = 10
 

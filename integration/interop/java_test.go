@@ -18,7 +18,7 @@ import (
 func javaTool(t *testing.T, url, class, input string, args ...string) []string {
 	t.Helper()
 	servers.NeedKafkaTools(t)
-	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*waitTimeout)
 	defer cancel()
 	command := servers.KafkaTool(ctx, "org.apache.kafka.tools."+class, append([]string{"--bootstrap-server", servers.KafkaHosts(url)}, args...)...)
 	command.Stdin = strings.NewReader(input)
@@ -95,7 +95,7 @@ func TestKafkaConsumerGroupsShowsOurLag(t *testing.T) {
 			return nil
 		}
 		stuck <- struct{}{}
-		return handler.RetryAfter(10*patience, nil)
+		return handler.RetryAfter(10*waitTimeout, nil)
 	}, nil))
 	for n := range 42 {
 		must(t, topic.Publish(t.Context(), b, n))

@@ -26,7 +26,7 @@ import (
 	_ "github.com/lanebus/lanebus/transports/rabbitmq"
 )
 
-const patience = 90 * time.Second
+const waitTimeout = 90 * time.Second
 
 var quiet = bus.Options{Logger: slog.New(slog.DiscardHandler)}
 
@@ -62,7 +62,7 @@ func receive[T any](t *testing.T, from <-chan T) (value T) {
 	t.Helper()
 	select {
 	case value = <-from:
-	case <-time.After(patience):
+	case <-time.After(waitTimeout):
 		t.Fatal("nothing arrived")
 	}
 	return value

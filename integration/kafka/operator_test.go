@@ -146,7 +146,7 @@ func TestTailJoinsNoGroup(t *testing.T) {
 	r := shared(t, 3)
 	r.publish("before")
 	tail := func(from transports.Target, ready func(), want ...string) {
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 		defer cancel()
 		var got []string
 		r.must(r.transport.Tail(ctx, r.topic.Name, from, ready, func(d transports.Delivery) error {

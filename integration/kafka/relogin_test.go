@@ -9,6 +9,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/lanebus/lanebus/integration/internal/servers"
+	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/transports/kafka"
 )
 
@@ -19,10 +20,8 @@ func (d *countingDialer) Dial(network, addr string) (net.Conn, error) {
 	return new(net.Dialer).DialContext(context.Background(), network, addr)
 }
 
-func TestFetchingGoesOnWhileLoginsAreRenewed(t *testing.T) {
-	t.Parallel()
-	broker := servers.Kafka(t, &servers.Options{Secure: true, Config: []string{"connections.max.reauth.ms=3000"}})
-	r := newRig(t, broker.URL, "orders", 1)
+func testFetchingGoesOnWhileLoginsAreRenewed(t *testing.T, broker *servers.KafkaCluster) {
+	r := newRig(t, broker.URL, testenv.Name(t), 1)
 	var logins atomic.Int64
 	dialer := &countingDialer{}
 	m := r.join(joining{url: "kafka://" + broker.SASLHosts, transport: &kafka.Options{

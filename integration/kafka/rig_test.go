@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"))
 }
 
-const patience = 90 * time.Second
+const waitTimeout = 90 * time.Second
 
 // rig is one topic, a subscription "sub" to it, and a second client to check with.
 type rig struct {
@@ -128,7 +128,7 @@ func (r *rig) produce(records ...*kgo.Record) {
 // records reads a topic as another client would, until enough says so.
 func (r *rig) records(topic string, enough func([]*kgo.Record) bool) []*kgo.Record {
 	r.Helper()
-	ctx, cancel := context.WithTimeout(r.Context(), patience)
+	ctx, cancel := context.WithTimeout(r.Context(), waitTimeout)
 	defer cancel()
 	reader := r.client(kgo.ConsumeTopics(topic), kgo.FetchMaxWait(100*time.Millisecond))
 	defer reader.Close()

@@ -16,9 +16,23 @@ import (
 	"github.com/lanebus/lanebus/transports/kafka"
 )
 
-func TestLockedDownBroker(t *testing.T) {
+// These need settings that the shared broker lacks, and do not disturb each other.
+func TestSecureBroker(t *testing.T) {
 	t.Parallel()
-	broker := servers.Kafka(t, &servers.Options{Secure: true})
+	broker := servers.Kafka(t, &servers.Options{Secure: true, Config: []string{"connections.max.reauth.ms=3000", "offset.metadata.max.bytes=8192"}})
+	for name, test := range map[string]func(*testing.T, *servers.KafkaCluster){
+		"LockedDown":                          testLockedDown,
+		"FetchingGoesOnWhileLoginsAreRenewed": testFetchingGoesOnWhileLoginsAreRenewed,
+		"WindowFollowsItsLimitOnMetadata":     testWindowFollowsTheBrokersLimitOnMetadata,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, broker)
+		})
+	}
+}
+
+func testLockedDown(t *testing.T, broker *servers.KafkaCluster) {
 	certs := broker.Certificates
 	ca := "cacertfile=" + certs.CAFile
 	login := func(user, password, hosts, params string) string {
@@ -39,6 +53,7 @@ func TestLockedDownBroker(t *testing.T) {
 		"oauth": {url: "kafka://" + broker.SASLHosts + "?" + ca, transport: &kafka.Options{OAuthToken: token(servers.User)}},
 	} {
 		t.Run("works/"+name, func(t *testing.T) {
+			t.Parallel()
 			r := newRig(t, broker.URL, name, 1)
 			m := r.join(j)
 			r.must(r.topic.Publish(t.Context(), m.Bus, []byte("hello")))
@@ -71,6 +86,7 @@ func TestLockedDownBroker(t *testing.T) {
 		}},
 	} {
 		t.Run("refuses/"+name, func(t *testing.T) {
+			t.Parallel()
 			_, err := kafka.Open(t.Context(), c.url, c.opts)
 			(&rig{T: t}).wantError(err, nil, c.mention)
 			if errors.Is(err, context.DeadlineExceeded) || strings.Contains(err.Error(), wrong) || strings.Contains(err.Error(), "\n") {
@@ -80,6 +96,7 @@ func TestLockedDownBroker(t *testing.T) {
 	}
 
 	t.Run("read and write rights are enough without declaring", func(t *testing.T) {
+		t.Parallel()
 		r := newRig(t, broker.URL, "narrow", 2)
 		r.topic.Compact, r.sub.Config.Compact = true, true
 		narrow := login(servers.NarrowUser, servers.Password, broker.PlainSASLHosts, "auth_mechanism=scram-sha-256")

@@ -221,7 +221,8 @@ func holding(finish <-chan struct{}, ids ...string) func(context.Context, messag
 	}
 }
 
-func TestLogThatIsCutShortIsReadFromWhereItDiverges(t *testing.T) {
+// One kill serves every case, and a load whose log stays whole.
+func TestKilledBrokerLosesNothingConfirmedAndALogCutShortIsReadFromWhereItDiverges(t *testing.T) {
 	t.Parallel()
 	broker := servers.Kafka(t, nil)
 	rigs, afters := map[string]*rig{}, map[string]func(){}
@@ -235,7 +236,11 @@ func TestLogThatIsCutShortIsReadFromWhereItDiverges(t *testing.T) {
 	bystander := untouched.join(patient(broker.URL, joining{}))
 	untouched.awaitWaiting(0)
 
+	load := newRig(t, broker.URL, "load", 4).startLoad()
+	load.awaitProgress()
+
 	broker.Kill()
+	load.members[0].awaitHealth("no broker answers")
 	for name, r := range rigs {
 		topic := name
 		if name == "redrives" {
@@ -244,6 +249,8 @@ func TestLogThatIsCutShortIsReadFromWhereItDiverges(t *testing.T) {
 		r.must(broker.CutLog(0, topic, 0, int64(len(kept))))
 	}
 	untouched.must(broker.Start(t.Context()))
+	load.awaitProgress()
+	load.verify()
 
 	rigs["untouched"], afters["untouched"] = untouched, func() { bystander.ends("untouched", 0, kept) }
 	for name, r := range rigs {

@@ -137,10 +137,8 @@ func TestDefaultWindowStopsWhereTheMetadataIsFullWithNoWarning(t *testing.T) {
 	}
 }
 
-func TestWindowFollowsTheBrokersLimitOnMetadata(t *testing.T) {
-	t.Parallel()
-	broker := servers.Kafka(t, &servers.Options{Config: []string{"offset.metadata.max.bytes=8192"}})
-	r := newRig(t, broker.URL, "orders", 1)
+func testWindowFollowsTheBrokersLimitOnMetadata(t *testing.T, broker *servers.KafkaCluster) {
+	r := newRig(t, broker.URL, testenv.Name(t), 1)
 	_, log, stuck := r.behindStuckKey(30_000, 1<<20)
 	r.awaitWaiting(int64(len(stuck)))
 	if log.count(heldBack) > 0 {

@@ -6,11 +6,9 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
-	"testing"
 	"time"
 
 	"github.com/lanebus/lanebus/integration/internal/checker"
-	"github.com/lanebus/lanebus/integration/internal/servers"
 	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/transports"
 )
@@ -89,16 +87,4 @@ func (l *load) verify() {
 	}
 	l.awaitWaiting(0)
 	l.Logf("%+v", l.checker.Verify(l.T, checker.Rules{}))
-}
-
-func TestKilledBrokerLosesNothingConfirmed(t *testing.T) {
-	t.Parallel()
-	broker := servers.Kafka(t, nil)
-	l := newRig(t, broker.URL, "orders", 4).startLoad()
-	l.awaitProgress()
-	broker.Kill()
-	l.members[0].awaitHealth("no broker answers")
-	l.must(broker.Start(t.Context()))
-	l.awaitProgress()
-	l.verify()
 }

@@ -44,6 +44,66 @@ linters:
             - { pkg: github.com/lanebus/lanebus/handler, desc: a transport knows only the contract }
             - { pkg: github.com/lanebus/lanebus/outbox, desc: a transport knows only the contract }
             - { pkg: github.com/lanebus/lanebus/idempotency, desc: a transport knows only the contract }
+        kafka-records:
+          files: ["**/kafka/internal/records/**", "**/kafka/internal/golden/**", "!$test"]
+          list-mode: lax
+          deny:
+            - { pkg: github.com/lanebus/lanebus/transports/kafka, desc: imports point one way; see docs/architecture.md }
+        kafka-conn:
+          files: ["**/kafka/internal/conn/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/lanebus/lanebus/transports/kafka/internal/records
+          deny:
+            - { pkg: github.com/lanebus/lanebus/transports/kafka, desc: imports point one way; see docs/architecture.md }
+        kafka-basics:
+          files: ["**/kafka/internal/wire/**", "**/kafka/internal/topology/**", "**/kafka/internal/coordinator/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/lanebus/lanebus/transports/kafka/internal/conn
+          deny:
+            - { pkg: github.com/lanebus/lanebus/transports/kafka, desc: imports point one way; see docs/architecture.md }
+        kafka-produce:
+          files: ["**/kafka/internal/produce/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/lanebus/lanebus/transports/kafka/internal/conn
+            - github.com/lanebus/lanebus/transports/kafka/internal/wire
+            - github.com/lanebus/lanebus/transports/kafka/internal/topology
+          deny:
+            - { pkg: github.com/lanebus/lanebus/transports/kafka, desc: imports point one way; see docs/architecture.md }
+        kafka-fetch:
+          files: ["**/kafka/internal/fetch/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/lanebus/lanebus/transports/kafka/internal/records
+            - github.com/lanebus/lanebus/transports/kafka/internal/conn
+            - github.com/lanebus/lanebus/transports/kafka/internal/wire
+            - github.com/lanebus/lanebus/transports/kafka/internal/topology
+          deny:
+            - { pkg: github.com/lanebus/lanebus/transports/kafka, desc: imports point one way; see docs/architecture.md }
+        kafka-group:
+          files: ["**/kafka/internal/group/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/lanebus/lanebus/transports/kafka/internal/conn
+            - github.com/lanebus/lanebus/transports/kafka/internal/topology
+            - github.com/lanebus/lanebus/transports/kafka/internal/coordinator
+            - github.com/lanebus/lanebus/transports/kafka/internal/fetch
+          deny:
+            - { pkg: github.com/lanebus/lanebus/transports/kafka, desc: imports point one way; see docs/architecture.md }
+        kafka-admin:
+          files: ["**/kafka/internal/admin/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/lanebus/lanebus/transports/kafka/internal/conn
+            - github.com/lanebus/lanebus/transports/kafka/internal/wire
+            - github.com/lanebus/lanebus/transports/kafka/internal/topology
+            - github.com/lanebus/lanebus/transports/kafka/internal/coordinator
+            - github.com/lanebus/lanebus/transports/kafka/internal/produce
+            - github.com/lanebus/lanebus/transports/kafka/internal/fetch
+          deny:
+            - { pkg: github.com/lanebus/lanebus/transports/kafka, desc: imports point one way; see docs/architecture.md }
         rabbitmq-leaves:
           files: ["**/rabbitmq/internal/wire/**", "**/rabbitmq/internal/conn/**", "**/rabbitmq/internal/membership/**", "!$test"]
           list-mode: lax

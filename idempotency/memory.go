@@ -13,7 +13,8 @@ import (
 
 // Memory is a store for tests: a [ClaimStore], and a [TxStore] whose
 // transaction is an empty struct that undoes nothing. Its marks last as long as
-// it does. The zero value is ready to use.
+// it does. The zero value is ready to use. For a handler that takes a database's
+// transaction, see [MemoryTx].
 type Memory struct {
 	mu      sync.Mutex
 	entries map[Key]memoryEntry

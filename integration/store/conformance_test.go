@@ -7,18 +7,17 @@ import (
 	"github.com/lanebus/lanebus/integration/internal/servers"
 	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/internal/parking/parkingtest"
-	"github.com/lanebus/lanebus/store"
 )
 
-func conform(t *testing.T, db *dbtest.DB, opts *store.Options) {
-	parked := openParking(t, db, opts)
+func conform(t *testing.T, db *dbtest.DB) {
+	parked := openParking(t, db, nil)
 	t.Run("contract", func(t *testing.T) { parkingtest.Run(t, parked) })
-	db.Want(t, 0, "SELECT (SELECT count(*) FROM lanebus_parking_messages) - (SELECT sum(last_seq - first_seq + 1) FROM lanebus_parking)")
+	db.Want(t, 0, "SELECT (SELECT count(*) FROM lanebus_parking_messages) - (SELECT coalesce(sum(last_seq - first_seq + 1), 0) FROM lanebus_parking)")
 }
 
 func TestParkingKeepsItsContract(t *testing.T) {
 	each(t, dbtest.All, func(t *testing.T, db *dbtest.DB) {
-		conform(t, db, nil)
+		conform(t, db)
 		if db.Driver == dbtest.SQLite {
 			return
 		}
@@ -49,13 +48,14 @@ func TestParkingKeepsItsContractInEverySetting(t *testing.T) {
 			return dbtest.Open(t, dbtest.Pgx, servers.PgBouncer(t, url, nil).URL)
 		},
 		"pq behind PgBouncer": func(t *testing.T, url string) *dbtest.DB {
-			url = with(t, servers.PgBouncer(t, url, nil).URL, "default_query_exec_mode", "")
+			pooler := servers.PgBouncer(t, url, &servers.Options{Config: []string{"ignore_startup_parameters = extra_float_digits"}})
+			url = with(t, pooler.URL, "default_query_exec_mode", "")
 			return dbtest.Open(t, dbtest.Pq, with(t, url, "binary_parameters", "yes"))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			conform(t, connect(t, testenv.Postgres(t)), nil)
+			conform(t, connect(t, testenv.Postgres(t)))
 		})
 	}
 }

@@ -42,7 +42,11 @@ func (l *parkingLot) Status(ctx context.Context, owners []parking.Owner) (u park
 
 func (l *parkingLot) List(ctx context.Context, after string, limit int) ([]parking.Key, error) {
 	ref, tail := splitKey(after)
+	// The upper bound, which the index gives in order, keeps the sort to one page.
 	return sqlstore.ParkedKeys(ctx, l.db.DB, l.spell(selectParked+`lot = {lot} AND key_head >= $2::bytea
+		AND key_head <= coalesce((SELECT key_head FROM (
+			SELECT key_head FROM {keys} WHERE lot = $1::bigint AND key_head > $2::bytea ORDER BY key_head LIMIT $4::bigint
+		) AS page ORDER BY key_head DESC LIMIT 1), $2::bytea)
 		AND (key_head > $2::bytea OR key_tail > $3::bytea) ORDER BY key_head, key_tail LIMIT $4::bigint`),
 		l.id, []byte(ref.Head), tail, int64(max(limit, 0)))
 }

@@ -164,8 +164,13 @@ linters:
             - { pkg: github.com/lanebus/lanebus/bus, desc: idempotency needs only handler }
             - { pkg: github.com/lanebus/lanebus/outbox, desc: idempotency needs only handler }
             - { pkg: github.com/lanebus/lanebus/transports, desc: idempotency needs only handler }
+        below-the-store:
+          files: ["**/outbox/**", "**/idempotency/**", "**/internal/sqlstore/**", "**/internal/parking/**", "!**/integration/**", "!$test"]
+          list-mode: lax
+          deny:
+            - { pkg: github.com/lanebus/lanebus/store, desc: the store is made of these }
         no-named-transport:
-          files: ["**/outbox/**", "**/middleware/**", "**/telemetry/**", "**/events/**", "**/bus/config/**", "**/bus/admin/**", "!**/integration/**", "!**/cmd/**", "!$test"]
+          files: ["**/store/**", "**/outbox/**", "**/middleware/**", "**/telemetry/**", "**/events/**", "**/bus/config/**", "**/bus/admin/**", "!**/integration/**", "!**/cmd/**", "!$test"]
           list-mode: lax
           deny:
             - { pkg: github.com/lanebus/lanebus/transports/, desc: the program chooses its transports }

@@ -89,7 +89,12 @@ func (l *lot) Sync(ctx context.Context, steps []parking.Step, lease time.Duratio
 	for i, step := range steps {
 		if step.Release != nil {
 			if l.retried[step.Key] {
-				steps[i].Release = &parking.Rest{State: step.Release.State}
+				// It has been due since the retry, so a Wait that began after that covers it.
+				k, _, err := l.Find(ctx, step.Key)
+				if err != nil {
+					return nil, err
+				}
+				steps[i].Release = &parking.Rest{State: step.Release.State, Delay: time.Until(k.Due)}
 			}
 			delete(l.retried, step.Key)
 			defer l.onDue()

@@ -1,12 +1,16 @@
 package consume
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
 // bufferBytes is how much of the bodies that its windows have no room for a member keeps in memory.
@@ -52,17 +56,55 @@ func (b *bufferBudget) store(to *spool, body []byte) bool {
 type buffer struct {
 	budget     *bufferBudget
 	deliveries []transports.Delivery
-	spooled    []int64 // the positions of those whose bodies are in the spool, rising
+	spooled    []spooled // by rising position
 	spool      spool
 }
 
+// spooled is a delivery whose body is in the spool, followed by its original.
+// That may be the larger: it has the body as it was before a marshaler changed it.
+type spooled struct {
+	position  int64
+	bodyBytes int
+}
+
+// errSpool is a fault of this process alone: the channel is sound, and the broker still has the message.
+var errSpool = errors.New("cannot read a prefetched message back from its temporary file")
+
+func weigh(d *transports.Delivery) int64 {
+	if d.Original != nil {
+		return int64(len(d.Body) + d.Original.Size())
+	}
+	return int64(len(d.Body))
+}
+
 func (b *buffer) add(d transports.Delivery) {
-	size := int64(len(d.Body))
-	if b.budget.used.Add(size) > b.budget.limit && size > 0 && len(b.deliveries) > 0 && b.budget.store(&b.spool, d.Body) {
+	size := weigh(&d)
+	if b.budget.used.Add(size) > b.budget.limit && size > 0 && len(b.deliveries) > 0 &&
+		b.budget.store(&b.spool, append(slices.Clip(d.Body), wire.MarshalOriginal(&d.Message)...)) {
 		b.budget.used.Add(-size)
-		d.Body, b.spooled = nil, append(b.spooled, d.Position)
+		b.spooled = append(b.spooled, spooled{d.Position, len(d.Body)})
+		d.Body, d.Original = nil, nil
 	}
 	b.deliveries = append(b.deliveries, d)
+}
+
+// readBack makes the first spooled delivery, d, whole again.
+func (b *buffer) readBack(d *transports.Delivery) error {
+	data, err := b.spool.pop()
+	if err != nil {
+		return fmt.Errorf("%w: %w", errSpool, err)
+	}
+	n := b.spooled[0].bodyBytes
+	if b.spooled = b.spooled[1:]; n == len(data) {
+		d.Body = data
+	} else {
+		if !d.Tombstone {
+			d.Body = bytes.Clone(data[:n]) // or it would keep the rest in memory
+		}
+		d.Original = wire.UnmarshalOriginal(&d.Message, data[n:])
+	}
+	b.budget.used.Add(weigh(d))
+	return nil
 }
 
 func (b *buffer) overflowed() bool { return len(b.spooled) > 0 }
@@ -70,17 +112,14 @@ func (b *buffer) overflowed() bool { return len(b.spooled) > 0 }
 // offer gives the window all that it takes. Only the first in line is read back from disk.
 func (b *buffer) offer(window transports.Window) error {
 	for len(b.deliveries) > 0 {
-		if first := &b.deliveries[0]; b.overflowed() && b.spooled[0] == first.Position {
-			body, err := b.spool.pop()
-			if err != nil {
-				return fmt.Errorf("read a prefetched message back from its temporary file: %w", err)
+		if first := &b.deliveries[0]; b.overflowed() && b.spooled[0].position == first.Position {
+			if err := b.readBack(first); err != nil {
+				return err
 			}
-			first.Body, b.spooled = body, b.spooled[1:]
-			b.budget.used.Add(int64(len(body)))
 		}
 		ready := len(b.deliveries)
 		if b.overflowed() {
-			ready = int(b.spooled[0] - b.deliveries[0].Position) // delivery tags have no gaps
+			ready = int(b.spooled[0].position - b.deliveries[0].Position) // delivery tags have no gaps
 		}
 		taken := window.Offer(b.deliveries[:ready])
 		if b.remove(taken); taken < ready {
@@ -91,11 +130,11 @@ func (b *buffer) offer(window transports.Window) error {
 }
 
 func (b *buffer) remove(n int) {
-	size := 0
+	var size int64
 	for i := range n {
-		size += len(b.deliveries[i].Body)
+		size += weigh(&b.deliveries[i])
 	}
-	b.budget.used.Add(-int64(size))
+	b.budget.used.Add(-size)
 	// Moving the rest up would cost as much as the prefetch, for each few that the window takes.
 	if clear(b.deliveries[:n]); n == len(b.deliveries) {
 		b.deliveries = b.deliveries[:0]

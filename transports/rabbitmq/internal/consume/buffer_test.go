@@ -7,10 +7,15 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/lanebus/lanebus/transports"
+	"github.com/lanebus/lanebus/transports/rabbitmq/internal/wire"
 )
 
 // narrowWindow takes deliveries while it has room.
@@ -114,5 +119,87 @@ func TestSpoolHidesBodiesAndFreesWhatWasRead(t *testing.T) {
 	}
 	if _, err := os.Stat(second.Name()); err == nil {
 		t.Error("a file is left behind")
+	}
+}
+
+// unpacking stands for a marshaler that decrypts or decompresses.
+type unpacking struct{ wire.Marshaler }
+
+func (unpacking) Unmarshal(d amqp.Delivery) (*message.Message, error) {
+	return message.NewMessage(d.MessageId, bytes.Clone(d.Body[:10])), nil
+}
+
+func TestBufferKeepsOriginalsOutOfMemoryToo(t *testing.T) {
+	const count = 100
+	decode := func(tag int) transports.Delivery {
+		return wire.Format{Marshaler: unpacking{}}.Decode("t", &amqp.Delivery{
+			DeliveryTag: uint64(tag), MessageId: "id", Headers: amqp.Table{"n": int32(tag)}, Body: bytes.Repeat([]byte{byte(tag)}, 1000),
+		})
+	}
+	b, held := testBuffer(io.Discard), 0
+	for i := range count {
+		b.add(decode(i + 1))
+		if o := b.deliveries[i].Original; o != nil {
+			held += o.Size()
+		}
+	}
+	if held > 5000 {
+		t.Errorf("it held %d bytes of originals, want its limit and one at most", held)
+	}
+	w := &narrowWindow{room: count}
+	if err := b.offer(w); err != nil || len(w.taken) != count || b.budget.used.Load() != 0 {
+		t.Fatalf("%d were taken, and %d bytes are still counted: %v", len(w.taken), b.budget.used.Load(), err)
+	}
+	for i, got := range w.taken {
+		if want := decode(i + 1); !reflect.DeepEqual(got, want) {
+			t.Fatalf("got %+v, want %+v", got, want)
+		}
+	}
+}
+
+func TestBufferLosesNothingWhenTheDiskFillsAndFreesUp(t *testing.T) {
+	const count = 60
+	var log strings.Builder
+	b := testBuffer(&log)
+	add := func(from, to int64) {
+		for position := from; position <= to; position++ {
+			b.add(transports.Delivery{Position: position, Message: transports.Message{Body: bodyAt(position)}})
+		}
+	}
+	add(1, 20)
+	readOnly, err := os.Open("buffer_test.go")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer readOnly.Close()
+	file := b.spool.last
+	writable := file.File
+	file.File = readOnly
+	add(21, 40)
+	file.File = writable
+	add(41, count)
+	w := &narrowWindow{room: count}
+	if err := b.offer(w); err != nil || len(w.taken) != count || b.spool.last != nil || strings.Count(log.String(), "cannot be kept on disk") != 1 {
+		t.Fatalf("%d were taken (%v), and the log is:\n%s", len(w.taken), err, &log)
+	}
+	for i, d := range w.taken {
+		if !bytes.Equal(d.Body, bodyAt(int64(i+1))) {
+			t.Fatalf("delivery %d has body %.20q", i+1, d.Body)
+		}
+	}
+}
+
+func TestLargeSpoolKeepsFewFilesOpen(t *testing.T) {
+	s := spool{fileBytes: 100}
+	defer s.close()
+	files := map[*spoolFile]bool{}
+	for range 300 {
+		if err := s.push(make([]byte, 100)); err != nil {
+			t.Fatal(err)
+		}
+		files[s.last] = true
+	}
+	if len(files) > 25 {
+		t.Errorf("300 files' worth takes %d", len(files))
 	}
 }

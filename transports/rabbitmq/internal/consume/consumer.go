@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -44,6 +45,10 @@ func (c *consumer) serve(ctx context.Context) error {
 	c.waiting.budget = c.budget
 	c.ledger = ledger{prefetch: c.prefetch, log: c.log.With("queue", c.queue)}
 	err := c.pump(ctx)
+	var unread error
+	if errors.Is(err, errSpool) {
+		unread, err = err, nil // a clean hand-over repeats nothing, and leaves no dead consumer
+	}
 	c.coordinator.step(membership.Releasing{Queue: c.partition})
 	c.waiting.discard()
 	if c.window != nil {
@@ -61,7 +66,7 @@ func (c *consumer) serve(ctx context.Context) error {
 	}
 	c.close()
 	c.coordinator.step(membership.Released{Queue: c.partition})
-	return err
+	return cmp.Or(err, unread)
 }
 
 // pump moves messages and acknowledgements until it is time to let go.

@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/rand"
@@ -8,14 +9,17 @@ import (
 )
 
 // spoolFileBytes is when the spool starts another file, so that what has been read frees its space.
+// A large spool has larger files, a quarter of what it holds, or it could use up the descriptors.
 const spoolFileBytes = 32 << 20
 
 // spool is a first-in, first-out store of bodies in temporary files. The broker still has
 // every one, so nothing is synced, and no file or key outlives the process.
 type spool struct {
-	bodies []spooledBody
-	last   *spoolFile // the one being written; nil if it has been read to its end
-	sealed []byte
+	bodies    []spooledBody
+	last      *spoolFile // the one being written; nil if it has been read to its end
+	sealed    []byte
+	held      int64 // bytes
+	fileBytes int64 // 0 means spoolFileBytes
 }
 
 type spoolFile struct {
@@ -51,7 +55,7 @@ func newSpoolFile() (*spoolFile, error) {
 }
 
 func (s *spool) push(body []byte) (err error) {
-	if s.last == nil || s.last.size >= spoolFileBytes {
+	if s.last == nil || s.last.size >= max(cmp.Or(s.fileBytes, spoolFileBytes), s.held/4) {
 		if s.last, err = newSpoolFile(); err != nil {
 			return err
 		}
@@ -65,12 +69,13 @@ func (s *spool) push(body []byte) (err error) {
 	}
 	s.bodies = append(s.bodies, spooledBody{file: file, offset: file.size, size: len(s.sealed)})
 	file.size += int64(len(s.sealed))
+	s.held += int64(len(s.sealed))
 	return nil
 }
 
 func (s *spool) pop() ([]byte, error) {
 	first := s.bodies[0]
-	s.bodies = s.bodies[1:]
+	s.bodies, s.held = s.bodies[1:], s.held-int64(first.size)
 	defer s.free(first.file)
 	sealed := make([]byte, first.size)
 	if _, err := first.file.ReadAt(sealed, first.offset); err != nil {
@@ -96,5 +101,5 @@ func (s *spool) close() {
 	for _, body := range s.bodies {
 		s.free(body.file)
 	}
-	s.bodies = nil
+	s.bodies, s.held = nil, 0
 }

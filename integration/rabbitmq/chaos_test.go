@@ -41,9 +41,19 @@ func only(node *servers.Node) string {
 	return "amqp://" + servers.User + ":" + servers.Password + "@" + node.Addr
 }
 
+// newClusterTraffic has queues that the node leads, and that do not wait a minute for a dead node on 4.3.
+func newClusterTraffic(t *testing.T, leader *servers.Node) *traffic {
+	t.Helper()
+	tr := newTraffic(t, 4)
+	transport := connect(t, only(leader)+quickTakeOver, nil)
+	must(t, transport.Declare(t.Context(), transports.Subscription{Topic: tr.topic.Name, Name: "sub", Config: transports.TopicConfig{Partitions: 4}}))
+	must(t, transport.Close())
+	return tr
+}
+
 func TestKillingTheLeaderLosesNothingAndKeepsOrder(t *testing.T) {
 	cluster := servers.RabbitMQ(t, &servers.Options{Nodes: 3})
-	tr := newTraffic(t, 4)
+	tr := newClusterTraffic(t, cluster.Nodes[0])
 	members := []member{tr.join(t, startingAt(cluster, 0)), tr.join(t, startingAt(cluster, 1)), tr.join(t, startingAt(cluster, 2))}
 	stop := tr.flow(t, startingAt(cluster, 1))
 	tr.advance(t, 4000)
@@ -67,9 +77,9 @@ func TestKillingTheLeaderLosesNothingAndKeepsOrder(t *testing.T) {
 	tr.verify(t, checker.Rules{})
 }
 
-func TestSeatsOnADeadNodePassToOtherMembers(t *testing.T) {
+func TestMemberSlotsOnADeadNodePassToOtherMembers(t *testing.T) {
 	cluster := servers.RabbitMQ(t, &servers.Options{Nodes: 3})
-	tr := newTraffic(t, 4)
+	tr := newClusterTraffic(t, cluster.Nodes[0])
 	stop := tr.flow(t, startingAt(cluster, 1))
 	var members []member
 	// The second knows no other node, so it never comes back.
@@ -86,12 +96,9 @@ func TestSeatsOnADeadNodePassToOtherMembers(t *testing.T) {
 	tr.verify(t, checker.Rules{})
 }
 
-func TestAMemberThatWasCutOffDoesNotShareASeatForEver(t *testing.T) {
+func TestAMemberThatWasCutOffDoesNotShareASlotForEver(t *testing.T) {
 	cluster := servers.RabbitMQ(t, &servers.Options{Nodes: 3})
-	tr := newTraffic(t, 4)
-	// Whoever declares the queues has their leaders on its node, which should stay up.
-	must(t, connect(t, only(cluster.Nodes[1]), nil).Declare(t.Context(),
-		transports.Subscription{Topic: tr.topic.Name, Name: "sub", Config: transports.TopicConfig{Partitions: 4}}))
+	tr := newClusterTraffic(t, cluster.Nodes[1]) // that node stays up
 	stop := tr.flow(t, only(cluster.Nodes[1]))
 	cutOff := tr.join(t, only(cluster.Nodes[0])+"?heartbeat=600") // so that its connection outlasts the freeze
 	awaitSpread(t, 4, cutOff)
@@ -99,12 +106,12 @@ func TestAMemberThatWasCutOffDoesNotShareASeatForEver(t *testing.T) {
 	awaitSpread(t, 4, cutOff, other)
 
 	ch := rawChannel(t, only(cluster.Nodes[1]))
-	awaitSeats := func(want ...int) {
+	awaitSlots := func(want ...int) {
 		t.Helper()
-		testenv.Eventually(t, "the seats", func() error {
+		testenv.Eventually(t, "the member slots", func() error {
 			var got []int
-			for seat := range want {
-				q, err := ch.QueueDeclarePassive("sub."+tr.topic.Name+":seat."+strconv.Itoa(seat), true, false, false, false, nil)
+			for slot := range want {
+				q, err := ch.QueueDeclarePassive("sub."+tr.topic.Name+":seat."+strconv.Itoa(slot), true, false, false, false, nil)
 				must(t, err)
 				got = append(got, q.Consumers)
 			}
@@ -113,12 +120,12 @@ func TestAMemberThatWasCutOffDoesNotShareASeatForEver(t *testing.T) {
 	}
 	tr.advance(t, 4000) // a request of the hand-over that met the freeze would time the connection out
 	cluster.Nodes[0].Freeze()
-	awaitSeats(2, 0)
+	awaitSlots(2, 0)
 	if len(cutOff.Stats()[0].Partitions) == 0 {
-		t.Fatal("the member has lost its connection, so it will not return to its seat")
+		t.Fatal("the member has lost its connection, so it will not return to its slot")
 	}
 	cluster.Nodes[0].Thaw()
-	awaitSeats(1, 1)
+	awaitSlots(1, 1)
 	awaitSpread(t, 4, cutOff, other)
 	tr.advance(t, 2000)
 	stop()

@@ -75,7 +75,8 @@ const (
 // settings are the options and the URL, merged and checked.
 type settings struct {
 	Options
-	dial conn.Settings
+	dial               conn.Settings
+	disconnectedMillis int
 }
 
 func newSettings(u transports.URL, opts Options) (settings, error) {
@@ -96,9 +97,10 @@ func newSettings(u transports.URL, opts Options) (settings, error) {
 	var heartbeatSeconds, connectMillis int // the units of RabbitMQ's URI specification
 	common := params.Common{ClientName: &s.ClientName, AuthMechanism: &mechanism, NoDeclare: &s.NoDeclare, TLS: &files}
 	faults := []error{params.Read(u, common, map[string]params.Reader{
-		"connection_timeout": params.Number(&connectMillis, 3_600_000),
-		"heartbeat":          params.Number(&heartbeatSeconds, 3600),
-		"prefetch":           params.Number(&s.Prefetch, topology.MaxPrefetch),
+		"connection_timeout":            params.Number(&connectMillis, 3_600_000),
+		"consumer_disconnected_timeout": params.Number(&s.disconnectedMillis, 3_600_000),
+		"heartbeat":                     params.Number(&heartbeatSeconds, 3600),
+		"prefetch":                      params.Number(&s.Prefetch, topology.MaxPrefetch),
 	})}
 	faults = append(faults, s.readAuth(u, mechanism), s.readTLS(u, files))
 	s.dial.Heartbeat = cmp.Or(time.Duration(heartbeatSeconds)*time.Second, defaultHeartbeat)

@@ -167,3 +167,11 @@ func (c *Connection) WithAlarm(err error) error {
 	}
 	return err
 }
+
+// MayBe43 reports that the node is RabbitMQ 4.3 or later, or does not say what it is.
+func (c *Connection) MayBe43() bool {
+	version, _ := c.Client.Properties["version"].(string)
+	var major, minor int
+	_, err := fmt.Sscanf(version, "%d.%d", &major, &minor)
+	return err != nil || major > 4 || major == 4 && minor >= 3
+}

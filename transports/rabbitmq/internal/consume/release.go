@@ -2,7 +2,6 @@ package consume
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
@@ -20,16 +19,6 @@ const (
 	// refillTimeout is how long a queue that has messages may take to send one that it has room for.
 	refillTimeout = time.Second
 )
-
-// keepsOutrankedConsumers reports whether the broker may be 4.3 or later. There, if a
-// channel ends with messages unsettled while a consumer of higher priority waits, the
-// queue keeps the dead consumer, later makes it active, and no client can remove it.
-func keepsOutrankedConsumers(server amqp.Table) bool {
-	version, _ := server["version"].(string)
-	var major, minor int
-	_, err := fmt.Sscanf(version, "%d.%d", &major, &minor)
-	return err != nil || major > 4 || major == 4 && minor >= 3
-}
 
 // release sends the last acknowledgements, and makes it safe to close the channel.
 func (c *consumer) release(ctx context.Context) error {

@@ -102,7 +102,7 @@ func (k *slotKeeper) enter(slot int) error {
 	return nil
 }
 
-// report names a queue that a dead consumer holds (see keepsOutrankedConsumers).
+// report names a queue that a dead consumer holds (see subscriber.level).
 func (k *slotKeeper) report(r membership.ReportStall) {
 	var err error
 	if r.Stalled {

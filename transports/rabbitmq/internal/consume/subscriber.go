@@ -39,6 +39,8 @@ type subscriber struct {
 
 	// level says that it consumes with no priority, so that it never outranks
 	// another consumer at the broker. Hand-overs then rest on announcements alone.
+	// From 4.3 on, if a channel ends with messages unsettled while a consumer of higher priority
+	// waits, the queue keeps the dead consumer, later makes it active, and no client can remove it.
 	level bool
 
 	starting    atomic.Int32 // readers that have yet to consume for the first time
@@ -61,7 +63,7 @@ func Run(ctx context.Context, t *Client, sub transports.Subscription, member tra
 
 	c := &subscriber{client: t, sub: sub, member: member, conn: connection}
 	c.prefetch = cmp.Or(l.Prefetch, t.Declarer.Opts.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, topology.MaxPrefetch), topology.MaxPrefetch))
-	c.level, c.log = keepsOutrankedConsumers(connection.Client.Properties), t.Dialer.Logger.With("topic", sub.Topic, "subscription", sub.Name)
+	c.level, c.log = connection.MayBe43(), t.Dialer.Logger.With("topic", sub.Topic, "subscription", sub.Name)
 	c.budget = &bufferBudget{limit: bufferBytes, queues: len(l.Queues(sub)), prefetch: c.prefetch, log: c.log}
 	for partition, queue := range l.Queues(sub) {
 		c.readers = append(c.readers, newReader(c, partition, queue))

@@ -21,8 +21,9 @@ var ErrNoHistory = fmt.Errorf("RabbitMQ is a broker, not a log, and keeps no his
 
 // Options are the transport's options that shape what it declares.
 type Options struct {
-	NoDeclare bool
-	Prefetch  int
+	NoDeclare          bool
+	Prefetch           int
+	DisconnectedMillis int // for new queues; 0 leaves it to the broker
 }
 
 // Declarer declares a transport's subscriptions, and remembers what it has seen of them.
@@ -141,7 +142,7 @@ func (d *Declarer) declareOwn(s *conn.Session, sub transports.Subscription, v *i
 	if !mayDeclare {
 		return l, v.verdict(sub)
 	}
-	if err := declareAll(s, sub, l, record); err != nil {
+	if err := d.declareAll(s, sub, l, record); err != nil {
 		return l, err
 	}
 	return l, v.settle(s, sub)
@@ -197,13 +198,13 @@ func (d *Declarer) agreeOnLayout(s *conn.Session, sub transports.Subscription) (
 }
 
 // declareAll keeps the order that [findHistory] relies on.
-func declareAll(s *conn.Session, sub transports.Subscription, l Layout, recordSource bool) error {
+func (d *Declarer) declareAll(s *conn.Session, sub transports.Subscription, l Layout, recordSource bool) error {
 	// A fault of the dead letters must not keep a running subscription from being bound again.
 	deadErr := declareSet(s, deadLetterTopology(sub))
 	if deadErr != nil && !sub.Resuming {
 		return deadErr
 	}
-	backlog := backlogTopology(sub, l)
+	backlog := backlogTopology(sub, l).withDisconnectedTimeout(d.Opts.DisconnectedMillis)
 	err := declareSet(s, set{Exchanges: backlog.Exchanges})
 	if err == nil && recordSource {
 		err = pinSource(s, sub, l)
@@ -212,7 +213,7 @@ func declareAll(s *conn.Session, sub transports.Subscription, l Layout, recordSo
 		err = declareSet(s, set{Queues: backlog.Queues, Bindings: backlog.Bindings})
 	}
 	if err == nil && l.Ordered() {
-		err = declareSet(s, slotTopology(NamesOf(sub), l.partitions))
+		err = declareSet(s, slotTopology(NamesOf(sub), l.partitions).withDisconnectedTimeout(d.Opts.DisconnectedMillis))
 	}
 	return cmp.Or(err, deadErr)
 }

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -27,6 +28,7 @@ type inventory struct {
 	inspector *inspector
 	log       *slog.Logger
 	findings  findings
+	advised   atomic.Bool // of the broker's wait for a dead node
 
 	mu          sync.Mutex // held for a whole declaration or check
 	layout      Layout

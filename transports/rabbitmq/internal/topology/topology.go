@@ -170,14 +170,14 @@ func declareSet(s *conn.Session, t set) error {
 			return err
 		}
 	}
+	for _, q := range t.Queues {
+		if err := declareQueue(s, q); err != nil {
+			return err
+		}
+	}
 	ch, err := s.Channel()
 	if err != nil {
 		return err
-	}
-	for _, q := range t.Queues {
-		if _, err := ch.QueueDeclare(q.Name, true, false, false, false, q.Args); err != nil {
-			return err
-		}
 	}
 	// Only the last binding waits for an answer, which then speaks for them all.
 	closes := ch.NotifyClose(make(chan *amqp.Error, 1))

@@ -49,6 +49,7 @@ func (d *Declarer) Watch(ctx context.Context, sub transports.Subscription, l Lay
 				w.repair(ctx)
 			}
 			faulty = w.report()
+			w.adviseOnTakeOver(ctx)
 		}
 	})
 	return func() { cancel(); running.Wait() }

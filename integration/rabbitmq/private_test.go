@@ -21,23 +21,24 @@ import (
 
 const maxMessageSize = 600_000
 
-// TestOnAPrivateBroker shares one node between the tests that secure, alarm or kill it.
+// TestOnAPrivateBroker shares one node between the tests that secure, alarm, kill or limit it.
 func TestOnAPrivateBroker(t *testing.T) {
+	t.Parallel()
 	broker := servers.RabbitMQ(t, &servers.Options{Secure: true, Config: []string{fmt.Sprint("max_message_size = ", maxMessageSize)}})
-	for _, test := range []struct {
-		name string
-		run  func(*testing.T, *servers.RabbitMQCluster)
-	}{
-		{"TLSWithAPrivateCAAndClientCertificates", tlsWithAPrivateCAAndClientCertificates},
-		{"ReadAndWriteRightsAreEnough", readAndWriteRightsAreEnough},
-		{"DocumentedRightsAreEnough", documentedRightsAreEnough},
-		{"BrokersOwnSizeLimitRefusesOnlyTheOffenderForGood", brokersOwnSizeLimitRefusesOnlyTheOffenderForGood},
-		{"ConsumingResumesAfterAConsumerTimeout", consumingResumesAfterAConsumerTimeout},
-		{"MemoryAlarmHoldsUpOnlyPublishing", memoryAlarmHoldsUpOnlyPublishing},
-		{"ConfirmedMessagesSurviveAKill", confirmedMessagesSurviveAKill},
-	} {
-		t.Run(test.name, func(t *testing.T) { test.run(t, broker) })
+	on := func(test func(*testing.T, *servers.RabbitMQCluster)) func(*testing.T) {
+		return func(t *testing.T) { test(t, broker) }
 	}
+	together(t, map[string]func(*testing.T){
+		"TLSWithAPrivateCAAndClientCertificates":           on(tlsWithAPrivateCAAndClientCertificates),
+		"ReadAndWriteRightsAreEnough":                      on(readAndWriteRightsAreEnough),
+		"DocumentedRightsAreEnough":                        on(documentedRightsAreEnough),
+		"BrokersOwnSizeLimitRefusesOnlyTheOffenderForGood": on(brokersOwnSizeLimitRefusesOnlyTheOffenderForGood),
+		"ConsumingResumesAfterAConsumerTimeout":            on(consumingResumesAfterAConsumerTimeout),
+	})
+	// These disturb the whole node, and the last leaves it limited.
+	t.Run("MemoryAlarmHoldsUpOnlyPublishing", on(memoryAlarmHoldsUpOnlyPublishing))
+	t.Run("ConfirmedMessagesSurviveAKill", on(confirmedMessagesSurviveAKill))
+	t.Run("OneNodesRefusalLeadsToTheNextHost", on(oneNodesRefusalLeadsToTheNextHost))
 }
 
 func tlsWithAPrivateCAAndClientCertificates(t *testing.T, broker *servers.RabbitMQCluster) {

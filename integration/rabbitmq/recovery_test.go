@@ -77,14 +77,14 @@ func TestStandbyMemberAlsoRecoversFromADeletedQueue(t *testing.T) {
 	next(t, got)
 }
 
-func TestDeletedSeatDoesNotStopConsuming(t *testing.T) {
+func TestDeletedMemberSlotDoesNotStopConsuming(t *testing.T) {
 	t.Parallel()
 	url, tr := testenv.RabbitMQ(t), newTraffic(t, 2)
 	m := tr.join(t, url)
 	stop := tr.flow(t, url)
 	awaitSpread(t, 2, m)
-	for _, seat := range []string{"0", "1"} {
-		deleteQueue(t, url, "sub."+tr.topic.Name+":seat."+seat)
+	for _, slot := range []string{"0", "1"} {
+		deleteQueue(t, url, "sub."+tr.topic.Name+":seat."+slot)
 		tr.advance(t, 500)
 	}
 	stop()

@@ -12,10 +12,9 @@ import (
 )
 
 // The two hosts are separate brokers, so that they can differ in every way that nodes can.
-func TestOneNodesRefusalLeadsToTheNextHost(t *testing.T) {
-	t.Parallel()
+func oneNodesRefusalLeadsToTheNextHost(t *testing.T, node *servers.RabbitMQCluster) {
 	sound := testenv.RabbitMQ(t)
-	node := servers.RabbitMQ(t, &servers.Options{Config: []string{"connection_max = 3", "channel_max_per_node = 1"}})
+	servers.Rabbitmqctl(t, node.URL, "eval", "application:set_env(rabbit, connection_max, 3), application:set_env(rabbit, channel_max_per_node, 1).")
 	picky, u := parse(t, node.URL).Host, parse(t, sound)
 	alone := func(address string) string { return strings.Replace(address, u.Host, picky, 1) }
 	passes := func(t *testing.T, address string) {

@@ -8,9 +8,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/google/uuid"
-
 	"github.com/lanebus/lanebus/handler"
+	"github.com/lanebus/lanebus/internal/ids"
 )
 
 const (
@@ -125,7 +124,7 @@ func (in *inheritance) distinguish(meta *handler.Meta, body []byte, ownID bool) 
 	// The derivation must never change, or a repeat after an upgrade would run again.
 	seed := fmt.Appendf(nil, "%q %q %q %q %d", s.parent.topic, s.parent.eventType, f.key, f.id, ordinal)
 	if meta.ID == s.parent.id {
-		meta.ID = uuid.NewHash(sha256.New(), uuid.Nil, seed, 8).String()
+		meta.ID = ids.Derive(seed)
 	}
 	digest := sha256.Sum256(seed)
 	for name, value := range meta.Headers {

@@ -2,6 +2,7 @@
 package ids
 
 import (
+	"crypto/sha256"
 	"encoding/binary"
 	"math/rand/v2"
 	"time"
@@ -20,3 +21,6 @@ func New(now time.Time) string {
 	binary.BigEndian.PutUint64(id[8:], variantRFC|rand.Uint64()>>2)                            //nolint:gosec // see above
 	return id.String()
 }
+
+// Derive returns a version 8 UUID that depends on seed alone.
+func Derive(seed []byte) string { return uuid.NewHash(sha256.New(), uuid.Nil, seed, 8).String() }

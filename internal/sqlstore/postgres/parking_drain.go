@@ -48,7 +48,7 @@ func (l *parkingLot) Lease(ctx context.Context, r parking.LeaseRequest) ([]parki
 			break
 		}
 	}
-	return leased, nil
+	return leased, nil //nolint:nilerr // the leases of earlier rounds are held, and must be used
 }
 
 func (l *parkingLot) leaseOnce(ctx context.Context, r parking.LeaseRequest) (leased []parking.Leased, lost bool, err error) {

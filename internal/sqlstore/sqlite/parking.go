@@ -180,10 +180,10 @@ func (l *parkingLot) load(ctx context.Context, tx database.Tx, keys []string) (r
 // save writes the rows, after their messages. It creates those that are new, for which it needs the key.
 func (l *parkingLot) save(ctx context.Context, tx database.Tx, keys []string, rows []*parkedRow) error {
 	var changed rowSet
-	for i, k := range rows {
-		if k != nil {
+	for i, key := range keys {
+		if k := rows[i]; k != nil {
 			changed.add(k.id, k.firstSeq, k.Reason, k.Attempts, k.Trials, safetext.Clip(k.Error), k.lastSeq, k.bytes, k.lastOwner, k.lastPosition,
-				k.dueAt, k.token, k.leasedUntil, k.wantedUntil, []byte(keys[i]))
+				k.dueAt, k.token, k.leasedUntil, k.wantedUntil, []byte(key))
 		}
 	}
 	const columns = "first_seq, reason, attempts, trials, error, last_seq, bytes, last_owner, last_position, due_at, token, leased_until, wanted_until, oldest_at"

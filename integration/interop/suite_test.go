@@ -14,7 +14,11 @@ import (
 
 // The full size is behind the chaos tag.
 func TestWatermillsSuitePassesOverABus(t *testing.T) {
-	testenv.EachBroker(t, func(t *testing.T, broker testenv.Broker) { runSuite(t, broker, true) })
+	t.Parallel()
+	testenv.EachBroker(t, func(t *testing.T, broker testenv.Broker) {
+		t.Parallel()
+		runSuite(t, broker, true)
+	})
 }
 
 // ownedSubscriber closes its bus too, as the suite expects of a Pub/Sub's

@@ -31,8 +31,8 @@ const (
 	checkpointVersion = "lanebus1"
 )
 
-// Checkpoint is a group's place in a partition: everything below high is
-// finished, except the offsets in unfinished, which rise.
+// Checkpoint is a group's place in a partition: everything below High is
+// finished, except the offsets in Unfinished, which rise.
 //
 // It is committed as its lowest unfinished offset, which is all that other
 // clients read, and this metadata:
@@ -77,7 +77,7 @@ func (c Checkpoint) Below(offset int64) Checkpoint {
 }
 
 // Trimmed says the same in as few offsets as the first release reads, if it can:
-// those that lead up to high need no listing.
+// those that lead up to High need no listing.
 func (c Checkpoint) Trimmed() Checkpoint {
 	for n := len(c.Unfinished); n > MinWindow && c.Unfinished[n-1] == c.High-1; n-- {
 		c = Checkpoint{c.High - 1, c.Unfinished[:n-1]}

@@ -28,7 +28,7 @@ type Stream struct {
 	fetchedAt time.Time
 
 	// These belong to the consumer.
-	reader *records.Reader // of the first fetch
+	reader *records.Reader // of the first completed fetch
 	warned bool
 
 	// The fetcher's mutex guards these.
@@ -40,7 +40,7 @@ type Stream struct {
 	failures   int
 	failingAt  time.Time
 	err        error
-	unreadable error // of the first fetch
+	unreadable error // of the first completed fetch
 }
 
 // NewStream starts at an offset of a partition that has been read up to read. It signals
@@ -61,7 +61,7 @@ const completedOverhead = 128
 
 func (s *completedFetch) size() int { return completedOverhead + s.span.Size() }
 
-// full lets one fetch run beside the fetch that is being read. It needs the fetcher's mutex.
+// full lets one fetch run beside the completed one that is being read. It needs the fetcher's mutex.
 func (st *Stream) full(share int) bool { return len(st.completed) > 1 && st.buffered >= share }
 
 // push needs the fetcher's mutex.
@@ -119,7 +119,7 @@ func (st *Stream) closeReader() {
 	}
 }
 
-// dropFirst drops the first fetch, unless a batch in it stops the partition.
+// dropFirst drops the first completed fetch, unless a batch in it stops the partition.
 func (f *Fetcher) dropFirst(st *Stream, r *records.Reader) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -165,7 +165,7 @@ const (
 	chunkBytes      = 256 << 10
 )
 
-// Chunk is a stretch of one partition, or the news of a gap before next.
+// Chunk is a stretch of one partition, or the news of a gap before Next.
 type Chunk struct {
 	Deliveries []transports.Delivery
 	Next       int64 // where the following chunk starts
@@ -175,8 +175,8 @@ type Chunk struct {
 	pooled *chunkSpace
 }
 
-// Gap says that the offsets between from and to are gone. Either the log now starts
-// at to, or it was cut short there, and holds other records from there on.
+// Gap says that the offsets between From and To are gone. Either the log now starts
+// at To, or it was cut short there, and holds other records from there on.
 type Gap struct{ From, To int64 }
 
 // IsCut reports whether the log was cut short.

@@ -44,7 +44,7 @@ type assignment struct {
 	window   transports.Window
 	outdated []outdatedWindow
 	ahead    coordinator.Checkpoint // the state of what has not been offered, which an earlier owner may have begun
-	epoch    int32                  // under which the log held everything below ahead.high
+	epoch    int32                  // under which the log held everything below ahead.High
 	progress transports.Progress
 	drained  bool
 

@@ -58,6 +58,10 @@ func (s *Store[Tx]) Run(ctx context.Context, b *bus.Bus) error {
 
 var flushPace = backoff.Policy{Min: 5 * time.Millisecond, Max: 200 * time.Millisecond}
 
+// clockGrain allows for a database's coarse clock, by which a row that was just
+// committed has no age.
+const clockGrain = 50 * time.Millisecond
+
 // flush waits until the messages that are in the outbox now have left it. It
 // does not wait for later ones, which other processes may go on writing.
 func (s *Store[Tx]) flush(ctx context.Context) error {
@@ -68,7 +72,7 @@ func (s *Store[Tx]) flush(ctx context.Context) error {
 	for polls := 1; ; polls++ {
 		waited := time.Since(began)
 		switch status, err := p.Outbox.Status(ctx); {
-		case err == nil && (sendable(&status) <= 0 || status.OldestAge < waited):
+		case err == nil && (sendable(&status) <= 0 || status.OldestAge+clockGrain < waited):
 			return nil
 		case err == nil:
 			reason = fmt.Errorf("%d were pending; troubles: %v", status.Pending, status.Troubles)

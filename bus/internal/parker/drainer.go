@@ -96,13 +96,13 @@ func (d *drainer) run(ctx, calls context.Context, written <-chan struct{}) {
 		}
 		if len(d.leases) > 0 || d.moreTrials || err != nil {
 			pause(calls, timer, gap)
-			timer.Reset(d.patience())
+			timer.Reset(d.idleTimeout())
 		}
 	}
 }
 
-// patience is how long the drainer may wait for a signal.
-func (d *drainer) patience() time.Duration {
+// idleTimeout is how long the drainer may wait for a signal.
+func (d *drainer) idleTimeout() time.Duration {
 	if slices.ContainsFunc(d.leases, (*lease).eager) {
 		return 0
 	}

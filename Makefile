@@ -21,7 +21,7 @@ option = $(if $(2),-$(1)=$(2))
 
 # Most packages spend their time waiting on a server, so more run at once than there may be cores.
 test:
-	$(LAUNCH) $(if $(filter no,$(DOCKER)),,-docker) run $(GO_TEST) -p=4 -timeout=20m $(PACKAGES)
+	$(LAUNCH) $(if $(filter no,$(DOCKER)),,-docker) run $(GO_TEST) -p=4 -parallel=6 -timeout=25m $(PACKAGES)
 
 # One cache for each checkout: findings cached by another name its paths, which defeats the exclusions.
 lint: export GOLANGCI_LINT_CACHE = $(shell go env GOCACHE)-lint$(CURDIR)

@@ -39,7 +39,7 @@ func TestConformance(t *testing.T) {
 // subject is a database, and a name for one test's tables.
 type subject struct {
 	*testing.T
-	ctx   context.Context
+	ctx   context.Context //nolint:containedctx // the test's own
 	db    sqlstore.DB
 	admin *dbtest.DB
 	name  string

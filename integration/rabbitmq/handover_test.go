@@ -119,7 +119,8 @@ func TestCrashDuringAHandOverLeavesNoConsumerBehind(t *testing.T) {
 	announcements, err := ch.Consume(listener.Name, "", true, false, false, false, nil)
 	must(t, err)
 	second := tr.joinSlowly(t, url, nil, nil)
-	for !strings.Contains(string(next(t, announcements).Body), "[3,1]") { // the second wants queue 0
+	for secondWantsQueue0 := false; !secondWantsQueue0; {
+		secondWantsQueue0 = strings.Contains(string(next(t, announcements).Body), "[3,1]")
 	}
 	network.Refuse()
 	awaitHealth(t, crashing, "cannot reach the broker")

@@ -20,9 +20,10 @@ import (
 )
 
 const (
-	// BrokerTimeout is how long a broker may work on a request, and
-	// RequestTimeout how long its answer is awaited.
-	BrokerTimeout  = 10 * time.Second
+	// BrokerTimeout is how long a broker may work on a request.
+	BrokerTimeout = 10 * time.Second
+
+	// RequestTimeout is how long its answer is awaited.
 	RequestTimeout = BrokerTimeout + 5*time.Second
 
 	maxIdleConns = 32 // per broker

@@ -16,10 +16,11 @@ import (
 )
 
 const (
-	// DefaultMetadataBytes is the default of the broker's offset.metadata.max.bytes,
-	// and MaxMetadataBytes the longest string that a commit can carry.
+	// DefaultMetadataBytes is the default of the broker's offset.metadata.max.bytes.
 	DefaultMetadataBytes = 4096
-	MaxMetadataBytes     = 1<<15 - 1
+
+	// MaxMetadataBytes is the longest string that a commit can carry.
+	MaxMetadataBytes = 1<<15 - 1
 
 	// MinWindow messages may be unfinished however little metadata a broker takes,
 	// since a few repeats after a hand-over are better than a partition that crawls.

@@ -50,7 +50,8 @@ func newCoordinator(c *subscriber) *coordinator {
 func (co *coordinator) start(ctx context.Context, running *sync.WaitGroup) {
 	slots := newSlotKeeper(co.subscriber)
 	co.step(membership.Start{})
-	for ctx.Err() == nil && slots.doPending(ctx) {
+	for more := true; more && ctx.Err() == nil; {
+		more = slots.doPending(ctx)
 	}
 	running.Go(func() { slots.run(ctx) })
 	running.Go(func() { co.tick(ctx) })

@@ -38,7 +38,7 @@ type consumer struct {
 
 func (w *world) fanOut(body []byte) {
 	for i, s := range w.slots {
-		if !s.deleted && !(w.now.Before(w.lossUntil) && w.random.IntN(4) > 0) {
+		if !s.deleted && (!w.now.Before(w.lossUntil) || w.random.IntN(4) == 0) {
 			s.waiting = append(s.waiting, waitingMessage{body, w.now.Add(AnnouncementLifetime)})
 			w.serveSlot(i)
 		}

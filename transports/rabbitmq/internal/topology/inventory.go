@@ -147,7 +147,7 @@ func (v *inventory) verdict(sub transports.Subscription) error {
 	if feed := feedOf(sub, v.layout); slices.ContainsFunc(missing, func(p part) bool { return p.binding == feed && v.seen[p] == absent }) {
 		err = fmt.Errorf("%w; unless it was deleted, %w: the subscription was created with another Exchange or RoutingKey", err, transports.ErrMismatch)
 	}
-	if slices.ContainsFunc(missing, func(p part) bool { return p.role == required && !(p.isBinding() && sub.Resuming) }) {
+	if slices.ContainsFunc(missing, func(p part) bool { return p.role == required && (!p.isBinding() || !sub.Resuming) }) {
 		return err
 	}
 	v.findings.setFault(fmt.Errorf("%w (%s)", err, declareHint))

@@ -104,13 +104,6 @@ func (p *Proxy) Heal() {
 	p.cut(func(l *link) bool { return l.damaged })
 }
 
-// Connections counts the open connections.
-func (p *Proxy) Connections() int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return len(p.links)
-}
-
 // Sent counts the bytes passed to servers.
 func (p *Proxy) Sent() int64 { return p.sent.Load() }
 

@@ -33,18 +33,41 @@ var ErrChanged = errors.New("the message is not the key's first, so nothing was 
 var errLeaseLost = errors.New("the key's lease ran out, and another took it")
 
 // RetryParked has a failing or fatal key tried now, by a running member within
-// about a second. It does not wait for the result.
+// about a second. It does not wait for the result. It waits up to 5 s for a try
+// that is already running; if that one fails later, the key keeps its interval.
 func RetryParked(ctx context.Context, b *bus.Bus, store bus.ParkingStore, sub Subscription, key string) error {
 	return onLot(b, store, sub, "retry a parked key of", func(l *lot) error {
-		found, err := l.Wake(ctx, key)
-		if err == nil && !found {
-			err = l.notParked(ctx, key)
+		before, err := l.find(ctx, key)
+		if err == nil {
+			_, err = l.Wake(ctx, key)
 		}
-		return err
+		// The test bus's store remembers a retry by itself.
+		if _, remembers := l.Lot.(parking.Notifier); err != nil || remembers || !before.Leased || before.Reason != parking.ReasonFailing {
+			return err
+		}
+		return l.wakeAfterTry(ctx, &before)
 	})
 }
 
-// RetryAllParked is [RetryParked] for every failing and every fatal key. It returns their number.
+// wakeAfterTry wakes a key again, since the failure of a running try sets a new time for the next.
+func (l *lot) wakeAfterTry(ctx context.Context, before *parking.Key) error {
+	waiting, cancel := context.WithTimeout(ctx, sideTimeout)
+	defer cancel()
+	for polls := 1; seizePoll.Wait(waiting, polls); polls++ {
+		k, found, err := l.Find(ctx, before.Key)
+		if err != nil || !found || k.Reason != parking.ReasonFailing {
+			return err
+		}
+		if !k.Leased || k.Trials != before.Trials {
+			_, err = l.Wake(ctx, before.Key)
+			return err
+		}
+	}
+	return nil
+}
+
+// RetryAllParked is [RetryParked] for every failing and every fatal key, but it
+// waits for no running try. It returns their number.
 func RetryAllParked(ctx context.Context, b *bus.Bus, store bus.ParkingStore, sub Subscription) (retried int, err error) {
 	err = onLot(b, store, sub, "retry parked keys of", func(l *lot) error {
 		if retried, err = l.WakeAll(ctx, true); err == nil && retried == 0 {
@@ -88,18 +111,60 @@ func SkipParked(ctx context.Context, b *bus.Bus, store bus.ParkingStore, sub Sub
 // of the key to return. Messages still on the broker run as usual.
 func EraseParked(ctx context.Context, b *bus.Bus, store bus.ParkingStore, sub Subscription, key string) (erased int64, err error) {
 	err = onLot(b, store, sub, "erase a parked key of", func(l *lot) error {
-		return l.holding(ctx, key, func(h *held) error {
-			k, err := l.find(ctx, key)
-			if err == nil {
-				err = h.deleteThrough(ctx, math.MaxInt64)
-			}
-			if err == nil {
-				erased = k.Messages
-			}
-			return err
-		})
+		erased, err = l.erase(ctx, key)
+		return err
 	})
 	return erased, err
+}
+
+// EraseAllParked is [EraseParked] for every key. It also deletes the records of
+// attempts that crashes left, which hold keys. After an error, erased counts what
+// is gone, and another call goes on with the rest.
+func EraseAllParked(ctx context.Context, b *bus.Bus, store bus.ParkingStore, sub Subscription) (erased int64, err error) {
+	err = onLot(b, store, sub, "erase parked keys of", func(l *lot) error {
+		// Lot.Remove would not wait for running handlers.
+		keys, err := l.Keys(ctx)
+		if err != nil {
+			return err
+		}
+		for _, key := range keys {
+			n, err := l.erase(ctx, key)
+			if erased += n; err != nil && !errors.Is(err, ErrNotFound) {
+				return err
+			}
+		}
+		if err := l.forgetSuspects(ctx); err != nil || len(keys) > 0 {
+			return err
+		}
+		return l.checkNames(ctx)
+	})
+	return erased, err
+}
+
+func (l *lot) erase(ctx context.Context, key string) (erased int64, err error) {
+	err = l.holding(ctx, key, func(h *held) error {
+		k, err := l.find(ctx, key)
+		if err == nil {
+			err = h.deleteThrough(ctx, math.MaxInt64)
+		}
+		if err == nil {
+			erased = k.Messages
+		}
+		return err
+	})
+	return erased, err
+}
+
+func (l *lot) forgetSuspects(ctx context.Context) error {
+	suspects, err := l.Suspects(ctx)
+	if err != nil || len(suspects) == 0 {
+		return err
+	}
+	digests := make([]parking.Digest, len(suspects))
+	for i, s := range suspects {
+		digests[i] = s.Digest
+	}
+	return l.Journal(ctx, nil, digests)
 }
 
 // held is a key under an operator's lease.

@@ -112,7 +112,10 @@ func adviseTimeout(err error) error {
 	return err
 }
 
-type parkedEraseCommand struct{ keyArgs }
+type parkedEraseCommand struct {
+	keyArgs
+	All bool `xor:"key" help:"Every key of the subscription, as when it is removed."`
+}
 
 func (*parkedEraseCommand) Help() string {
 	return `No dead letter is kept. The key's messages that are still on the broker run as usual.
@@ -123,6 +126,9 @@ Example:
 }
 
 func (c *parkedEraseCommand) Run(ctx context.Context, s *session) error {
+	if c.All {
+		return c.eraseAll(ctx, s)
+	}
 	l, k, err := c.openKey(ctx, s)
 	if err != nil {
 		return err
@@ -135,6 +141,34 @@ func (c *parkedEraseCommand) Run(ctx context.Context, s *session) error {
 	erased, err := admin.EraseParked(ctx, nil, l.store, l.sub, k.Key)
 	if err != nil {
 		return adviseTimeout(err)
+	}
+	return s.result(map[string]int64{"erased": erased}, "%s erased.", count(erased, "message"))
+}
+
+func (c *parkedEraseCommand) eraseAll(ctx context.Context, s *session) error {
+	l, err := c.openLot(ctx, s)
+	if err != nil {
+		return err
+	}
+	request, cancel := s.request(ctx)
+	defer cancel()
+	parked := admin.ParkedOf(request, nil, l.store, l.sub)
+	if parked.Err != nil {
+		return parked.Err
+	}
+	if err := s.confirm(ctx, "Delete all %s for good, unhandled?", describeParked(&parked)); err != nil {
+		return err
+	}
+	request, cancel = s.request(ctx)
+	defer cancel()
+	erased, err := admin.EraseAllParked(request, nil, l.store, l.sub)
+	if err != nil {
+		return fmt.Errorf("%s erased, and running it again goes on: %w", count(erased, "message"), adviseTimeout(err))
+	}
+	if erased == 0 {
+		if err := l.checkNames(ctx, s); err != nil {
+			return err
+		}
 	}
 	return s.result(map[string]int64{"erased": erased}, "%s erased.", count(erased, "message"))
 }

@@ -100,7 +100,8 @@ func removeFromRabbitMQ(_ context.Context, r *round) error {
 	}
 	exchanges := []string{
 		r.topic, rawRouter(r.topic), deadLetters, r.topic + ":subscribed",
-		stem + "keys", stem + "other-keys", stem + "members", stem + "settings", fmt.Sprint(stem, "v1.partitions.", partitions),
+		stem + "keys", stem + "other-keys", stem + "members", stem + "settings", stem + "source", stem + "witness",
+		fmt.Sprint(stem, "v1.partitions.", partitions),
 	}
 	for prefetch := 32; prefetch <= 4096; prefetch *= 2 {
 		exchanges = append(exchanges, fmt.Sprint(stem, "v1.prefetch.", prefetch))

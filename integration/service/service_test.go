@@ -32,8 +32,9 @@ func TestOneTraceRunsFromTheRequestToTheHandler(t *testing.T) {
 		s.await("/metrics", http.StatusOK, "lanebus_subscription_lag{", `"billing"`, "} 0\n")
 		s.await("/metrics", http.StatusOK, "lanebus_outbox_depth{", "} 0\n")
 		must(t, s.expect("/metrics", http.StatusOK, "http_server_request_duration_seconds_count{", `"/orders"`))
-		for _, callers := range []string{"key-1", "c-17", id, "server_address"} {
-			if s.expect("/metrics", http.StatusOK, callers) == nil {
+		// A request's server.address is its Host header; a message's is the broker's.
+		for _, callers := range [][]string{{"key-1"}, {"c-17"}, {id}, {"http_", "server_address"}} {
+			if s.expect("/metrics", http.StatusOK, callers...) == nil {
 				t.Errorf("the metrics have a label with %q, which callers choose", callers)
 			}
 		}

@@ -13,7 +13,7 @@ type Move = transports.Move
 
 // Rewind is a planned move of a subscription, back or forward.
 //
-// An idempotent handler skips every replayed message whose inbox mark is still
+// An idempotent handler skips every replayed message whose inbox record is still
 // kept. To run them again, give the handler a new idempotency scope.
 type Rewind struct {
 	Moves []Move

@@ -94,7 +94,7 @@ func (c *rewindCommand) show(s *session, plan *admin.Rewind) (rewindJSON, error)
 	}
 	err := t.flush()
 	if report.Replayed > 0 {
-		s.note("Warning: an idempotent handler skips each message whose inbox mark is still kept, unless its scope changes.")
+		s.note("Warning: an idempotent handler skips each message whose inbox record is still kept, unless its scope changes.")
 	}
 	if report.Skipped > 0 {
 		s.note("Warning: this subscription will not handle the skipped messages.")

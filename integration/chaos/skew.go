@@ -74,8 +74,8 @@ func (t *trial) parkingIsEmpty(ctx context.Context) bool {
 func (t *trial) countParked() (busy, failing int, err error) {
 	log, err := os.ReadFile(filepath.Join(t.dir, logName))
 	busy, failing = bytes.Count(log, []byte("parked a busy key")), bytes.Count(log, []byte("parked a failing key"))
-	if err == nil && t.parking && busy+failing == 0 {
-		err = errors.New("no key was parked, so the run says nothing of parking")
+	if err == nil && t.parking && min(busy, failing) == 0 {
+		err = errors.New("no busy key or no failing key was parked, so the run says too little of parking")
 	}
 	return busy, failing, err
 }

@@ -78,7 +78,7 @@ func TestRewindReplaysALogAndIsRefusedByRabbitMQ(t *testing.T) {
 		s.fails("active members", rewind("earliest", "--yes")...)
 		must(t, billing.Close())
 
-		s.with("n\n").fails("inbox mark", rewind("earliest")...)
+		s.with("n\n").fails("inbox record", rewind("earliest")...)
 		s.ok(rewind("earliest", "--dry-run")...)
 		equal(t, s.lag("billing").Waiting, 0)
 		for _, step := range []struct {

@@ -3,26 +3,54 @@ package bus
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 
 	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/internal/attempt"
 )
 
 // cause is a handler's context. It remembers the message being handled, for
-// whatever is published with it.
+// whatever is published with it. Every attempt allocates one, so it is small.
 type cause struct {
 	context.Context //nolint:containedctx // it is a context
-	meta            handler.Meta
+	id, key, topic  string
 	attempt         attempt.State
-	lineage         lineage
+	detail          atomic.Pointer[causeDetail] // made late if the three strings say it all
+}
+
+type causeDetail struct {
+	meta    handler.Meta
+	lineage lineage
 }
 
 type causeKey struct{}
 
 func withCause(ctx context.Context, meta *handler.Meta) *cause {
-	c := &cause{Context: ctx, meta: *meta}
-	c.lineage.begin(meta)
+	c := &cause{Context: ctx, id: meta.ID, key: meta.Key, topic: meta.Topic}
+	if !isPlain(meta) {
+		c.detail.Store(newCauseDetail(meta))
+	}
 	return c
+}
+
+// isPlain reports that only the ID, the key and the topic can matter to a publish.
+func isPlain(m *handler.Meta) bool {
+	const year2100 = 4_102_444_800
+	return m.Headers == nil && !m.Tombstone && m.Type == "" && m.Source == "" && m.ContentType == "" &&
+		m.CorrelationID == "" && m.CausationID == "" && (m.Time.IsZero() || m.Time.Unix() >= 0 && m.Time.Unix() < year2100)
+}
+
+func newCauseDetail(meta *handler.Meta) *causeDetail {
+	d := &causeDetail{meta: *meta}
+	d.lineage.begin(meta)
+	return d
+}
+
+func (c *cause) details() *causeDetail {
+	if c.detail.Load() == nil {
+		c.detail.CompareAndSwap(nil, newCauseDetail(&handler.Meta{ID: c.id, Key: c.key, Topic: c.topic}))
+	}
+	return c.detail.Load()
 }
 
 func (c *cause) Value(key any) any {
@@ -30,9 +58,9 @@ func (c *cause) Value(key any) any {
 	case causeKey{}:
 		return c
 	case lineageKey{}:
-		return &c.lineage
+		return &c.details().lineage
 	case receivedKey{}:
-		return received{&c.meta}
+		return received{&c.details().meta}
 	case attempt.StateKey{}:
 		return &c.attempt
 	}
@@ -55,10 +83,10 @@ func (c *cause) passTo(meta *handler.Meta) {
 	if c == nil {
 		return
 	}
-	if correlation := cmp.Or(c.meta.CorrelationID, c.meta.ID); meta.CorrelationID == "" && len(correlation) <= maxAttributeBytes {
+	if correlation := cmp.Or(c.details().meta.CorrelationID, c.id); meta.CorrelationID == "" && len(correlation) <= maxAttributeBytes {
 		meta.CorrelationID = correlation
 	}
-	if meta.CausationID == "" && len(c.meta.ID) <= maxAttributeBytes {
-		meta.CausationID = c.meta.ID
+	if meta.CausationID == "" && len(c.id) <= maxAttributeBytes {
+		meta.CausationID = c.id
 	}
 }

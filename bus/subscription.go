@@ -89,11 +89,8 @@ func (s *subscription) dispatcher(outer []handler.Middleware) *dispatch.Dispatch
 		},
 		Transport: s.transport, Subscription: s.spec, Log: s.log,
 		Middleware: slices.Concat(outer, s.opts.Middleware), Timeout: s.opts.Timeout,
-		Unpack: func(wire *transports.Message) (m handler.Message[[]byte], err error) {
-			err = unpack(wire, &m)
-			return m, err
-		},
-		Context: func(ctx context.Context, meta handler.Meta) context.Context { return withCause(ctx, &meta) },
+		Unpack:  unpack,
+		Context: func(ctx context.Context, meta *handler.Meta) context.Context { return withCause(ctx, meta) },
 	}
 }
 

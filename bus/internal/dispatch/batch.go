@@ -83,15 +83,16 @@ func (r *batch[T]) gather(job *lanes.Job, entries []entry[T]) (joined []*entry[T
 	var (
 		stuck *lanes.Item // the latest item that holds up the rest of its lane
 		at    int
+		raw   handler.Message[[]byte]
 	)
 	step := func(i int) {
 		it, e := job.Items[i], &entries[i]
 		if stuck != nil && it.SameLane(stuck) {
 			return
 		}
-		var raw handler.Message[[]byte]
+		raw = handler.Message[[]byte]{}
 		e.item, e.outcome.err = it, errGoexit
-		if raw, e.next = r.open(it); e.next.action != handle {
+		if e.next = r.open(it, &raw); e.next.action != handle {
 			if e.next.action == deadLetter && len(joined) > 0 && it.SameLane(joined[len(joined)-1].item) {
 				// It would be dead-lettered again with each retry of the one before it.
 				e.next = held

@@ -29,22 +29,21 @@ type Dispatcher struct {
 	Timeout      time.Duration
 	Log          *slog.Logger
 
-	// Unpack reads the envelope. Both functions deal in values, since a pointer
-	// through a function value would move every message to the heap.
-	Unpack func(*transports.Message) (handler.Message[[]byte], error)
+	// Unpack reads the envelope into a zero message.
+	Unpack func(*transports.Message, *handler.Message[[]byte]) error
 
 	// Context returns the context of one attempt, which holds an [attempt.State].
-	Context func(context.Context, handler.Meta) context.Context
+	Context func(context.Context, *handler.Meta) context.Context
 }
 
-// open unpacks an item. If no handler is needed, it also returns the decision.
-func (d *Dispatcher) open(it *lanes.Item) (m handler.Message[[]byte], next decision) {
+// open unpacks an item into m, which is zero, and decides whether it needs the handler.
+func (d *Dispatcher) open(it *lanes.Item, m *handler.Message[[]byte]) decision {
 	err := it.Err
 	if err == nil && it.DeadLetter == nil {
-		m, err = d.Unpack(&it.Message)
+		err = d.Unpack(&it.Message, m)
 	}
 	m.Topic, m.Subscription, m.Attempt = d.Subscription.Topic, d.Subscription.Name, it.Attempts+1
-	return m, d.before(it, &m.Meta, err)
+	return d.before(it, &m.Meta, err)
 }
 
 // carryOut makes the write that a decision needs, if any.
@@ -65,7 +64,7 @@ func (d *Dispatcher) wrap(h handler.Raw) handler.Raw {
 // run passes one message through a chain of middleware.
 func (d *Dispatcher) run(ctx context.Context, chain handler.Raw, m *handler.Message[[]byte]) (o outcome) {
 	defer d.recoverInto(&o.err)
-	ctx = d.Context(ctx, m.Meta)
+	ctx = d.Context(ctx, &m.Meta)
 	err := chain(ctx, *m)
 	return outcome{err: err, repeat: attempt.IsRepeat(ctx)}
 }

@@ -14,11 +14,12 @@ type single struct {
 }
 
 func (r *single) Run(job *lanes.Job) {
-	it := job.Items[0]
-	m, next := r.open(it)
+	it, m := job.Items[0], &job.Scratch
+	next := r.open(it, m)
 	if next.action == handle {
-		next = r.after(it, r.call(job, &m))
+		next = r.after(it, r.call(job, m))
 	}
+	*m = handler.Message[[]byte]{}
 	job.Results[0] = r.carryOut(it, next)
 }
 
@@ -30,5 +31,6 @@ func (r *single) call(job *lanes.Job, m *handler.Message[[]byte]) outcome {
 
 func (r *single) Exited(job *lanes.Job) {
 	it := job.Items[0]
+	job.Scratch = handler.Message[[]byte]{}
 	job.Results[0] = r.carryOut(it, r.after(it, outcome{err: errGoexit}))
 }

@@ -50,10 +50,10 @@ func (s *Scheduler) record(l *lane, result Result) {
 		if f.Count <= Persistent || f.Verdict != result.Verdict {
 			f.successes = s.successes()
 		}
-		f.Verdict, f.Err = result.Verdict, result.Err
+		f.Verdict, f.Err, l.failing = result.Verdict, result.Err, true
 	default:
-		if f.Count > 0 {
-			*f = Failure{}
+		if l.failing {
+			*f, l.failing = Failure{}, false
 		}
 	}
 }

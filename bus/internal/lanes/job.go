@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lanebus/lanebus/handler"
 	"github.com/lanebus/lanebus/internal/attempt"
 	"github.com/lanebus/lanebus/internal/observe"
 	"github.com/lanebus/lanebus/internal/parking"
@@ -73,29 +74,28 @@ type Item struct {
 	transports.Delivery
 
 	Attempts   int               // used so far
-	Uncounted  int               // failures in a row that used no attempt
 	DeadLetter *DeadLetterReason // set once only the dead letter is left to do
-
-	Observed *observe.Delivery // lasts through its attempts
-
-	// FailingSince is when it first failed, or zero.
-	FailingSince time.Time
-
-	// Trial says that it comes from the store, where it was parked as failing.
-	Trial bool
 
 	window     *Window
 	ctx        context.Context //nolint:containedctx // its job's, if that can be cancelled apart from its window
-	partition  int
-	prev, next *Item // in the window, by position
-	lane       *lane // nil once the item has left its lane
-	behind     *Item // in the lane
-	arrived    time.Time
-	serial     uint64 // rises with each item that the scheduler takes
+	prev, next *Item           // in the window, by position
+	lane       *lane           // nil once the item has left its lane
+	behind     *Item           // in the lane
+	serial     uint64          // rises with each item that the scheduler takes
 	size       int
 	running    bool
 	storing    bool // it is in a [Backlog]
 	stored     bool // the store has a copy of it, made while it ran
+
+	// Trial says that it comes from the store, where it was parked as failing.
+	Trial bool
+
+	partition int
+	arrived   time.Time
+
+	Uncounted    int               // failures in a row that used no attempt
+	FailingSince time.Time         // when it first failed, or zero
+	Observed     *observe.Delivery // lasts through its attempts
 }
 
 // Context ends when the item's ownership or its key's lease is lost, or its drain times out.
@@ -122,6 +122,9 @@ type Job struct {
 	// Results has one entry per item, Held until the runner sets it. After an
 	// item that is not finished, the rest of its lane is held whatever they say.
 	Results []Result
+
+	// Scratch is the runner's, which spares each attempt an allocation.
+	Scratch handler.Message[[]byte]
 
 	// Clock is set by the runner while a call with a timeout runs.
 	Clock atomic.Pointer[attempt.Clock]

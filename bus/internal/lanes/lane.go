@@ -12,25 +12,30 @@ const (
 )
 
 // lane is the queue of one key, or of one message with no key.
+// What every message touches comes first, since lanes move between cores.
 type lane struct {
-	key           string
-	head, tail    *Item
-	size          int
-	bytes         int
-	state         laneState
-	job           *Job      // the latest that took its items
-	running       *Running  // set while the parker knows of that job
+	head, tail *Item
+	next       *lane // in the ready queue or the free list
+	job        *Job  // the latest that took its items
+	size       int
+	bytes      int
+	owed       int // turns that it may take ahead of others, having waited out a delay
+	state      laneState
+	draining   bool // its items come from the store
+	failing    bool // failure may be set
+	seen       bool // a snapshot has seen the running attempt
+
+	key     string
+	running *Running // set while the parker knows of that job
+	diversion
+
 	started       time.Time // when a snapshot first saw the running attempt
 	startedAt     int64     // the scheduler's count of successes then
 	since         time.Time // when its first message arrived
 	failure       Failure
-	owed          int // turns that it may take ahead of others, having waited out a delay
 	timer         *time.Timer
 	due           time.Time // when the timer fires
-	draining      bool      // its items come from the store
 	taken, inARow int       // items ever; those that followed one of its own
-	diversion
-	next *lane // in the ready queue or the free list
 }
 
 func (l *lane) push(it *Item) {

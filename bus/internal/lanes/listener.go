@@ -74,7 +74,7 @@ func (s *Scheduler) take(job *Job) bool {
 			s.place(l, 0)
 			continue
 		}
-		l.state, l.job, l.started = laneRunning, job, time.Time{}
+		l.state, l.job, l.seen = laneRunning, job, false
 		for it := l.head; it != nil && len(job.Items) < s.cfg.BatchSize; it = it.behind {
 			if it.running = true; s.cfg.Parking && !l.draining {
 				it.ctx = job.contextFor(it.window)

@@ -98,8 +98,8 @@ func (s *Scheduler) describe(l *lane, now time.Time) LaneState {
 		overdue    bool
 	)
 	if it.running {
-		if l.started.IsZero() {
-			l.started, l.startedAt = now, s.successes()
+		if !l.seen {
+			l.seen, l.started, l.startedAt = true, now, s.successes()
 		}
 		runningFor = now.Sub(l.started)
 		if clock := l.job.Clock.Load(); clock != nil {

@@ -96,12 +96,16 @@ func (p *Parker) Run(ctx context.Context) {
 	defer cancel()
 	var journal, working sync.WaitGroup
 	journal.Go(func() { p.guard.journal.run(calls) })
+	// This comes before any key is parked here, or that key would be tried again at once.
+	drainer := newDrainer(p)
+	woken, err := call(ctx, func(ctx context.Context) (int, error) { return p.Lot.WakeAll(ctx, false) })
+	drainer.woken, drainer.wanting = err == nil, woken > 0
 	written := make(chan struct{})
 	working.Go(func() {
 		defer close(written)
 		newWriter(p).run(ctx, calls)
 	})
-	working.Go(func() { newDrainer(p).run(ctx, calls, written) })
+	working.Go(func() { drainer.run(ctx, calls, written) })
 	<-ctx.Done()
 	limit := time.AfterFunc(p.DrainTimeout+leaveTimeout, cancel)
 	defer limit.Stop()

@@ -58,6 +58,9 @@ func newConnection(d *Dialer, client *amqp.Connection, sock *Socket, address, ro
 			}
 		})
 	}
+	if err == nil {
+		err = d.Spawn(c.watchReader)
+	}
 	if err != nil {
 		sock.fail(err)
 		return nil, err

@@ -105,6 +105,7 @@ func Ask[T any](ctx context.Context, l *Link, requests func(*Session) (T, error)
 	value, err = Start(c.Dialer, func() (T, error) {
 		defer c.ReleaseChannel()
 		s := &Session{Conn: c}
+		defer s.Bound()()
 		defer s.Close()
 		value, err := requests(s)
 		return value, c.Explain(err)
@@ -137,10 +138,13 @@ func (l *Link) Look(requests func(*Session) error) error {
 		}
 		s = &Session{Conn: c}
 	}
+	done := s.Bound()
 	err = c.Explain(requests(s))
+	done()
 	select {
 	case c.spare <- s:
 	default:
+		defer s.Bound()()
 		s.Close()
 		c.ReleaseChannel()
 	}

@@ -21,10 +21,14 @@ type Session struct {
 
 	closes  <-chan *amqp.Error // of Ch
 	helpers []*Session         // each with a reservation
+	silence *time.Timer        // see Bound
 }
 
 // Channel returns an open channel.
 func (s *Session) Channel() (*amqp.Channel, error) {
+	if s.silence != nil {
+		s.silence.Reset(unansweredTimeout)
+	}
 	if s.Ch == nil || s.Ch.IsClosed() {
 		ch, err := s.Conn.Client.Channel()
 		if err != nil {

@@ -36,6 +36,9 @@ type Socket struct {
 	Life context.Context //nolint:containedctx // ends with the socket, and holds the reason
 	end  context.CancelCauseFunc
 
+	turns     atomic.Uint64 // odd while the client's reader is in Read
+	abandoned atomic.Bool   // by the client's reader
+
 	paused   atomic.Pointer[chan struct{}] // closed when reading may go on
 	frameMax atomic.Int64
 	taps     atomic.Pointer[map[string]*tapped] // by consumer tag; replaced under mu, never changed
@@ -59,6 +62,8 @@ func newSocket(raw net.Conn, stream io.ReadWriter) *Socket {
 // Read never goes past the end of a frame. So when it begins
 // the next, the client has dealt with all that came before.
 func (s *Socket) Read(p []byte) (n int, err error) {
+	s.turns.Add(1)
+	defer s.turns.Add(1)
 	if s.unread == 0 {
 		s.unread, err = s.nextFrame()
 	}
@@ -94,9 +99,12 @@ func (s *Socket) Pause() (resume func()) {
 	}
 }
 
-// Write never fails. The reader reports a dead socket, after it has passed on
-// the returns and confirms that came before.
+// Write fails only if the reader is stuck. Otherwise that reports a dead socket,
+// after it has passed on the returns and confirms that came before.
 func (s *Socket) Write(p []byte) (int, error) {
+	if s.abandoned.Load() {
+		return 0, errStuckReader
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pending = append(s.pending, p...)

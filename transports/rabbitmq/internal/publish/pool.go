@@ -148,6 +148,7 @@ func openChannel(p *pool, r Route, closed chan<- struct{}) (o *channel, err erro
 		return nil, err
 	}
 	s := &conn.Session{Conn: c}
+	defer s.Bound()()
 	defer func() {
 		if err != nil {
 			s.Close()

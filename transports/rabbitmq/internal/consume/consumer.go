@@ -146,6 +146,7 @@ func (c *consumer) decodeArrived(d *amqp.Delivery) {
 // receive passes the batch on. It returns errOutranked if ownership must not begin.
 func (c *consumer) receive() error {
 	defer clear(c.batch)
+	c.delivered.Store(true)
 	c.lastTag = uint64(c.batch[len(c.batch)-1].Position)
 	if !c.holding {
 		c.holding = true

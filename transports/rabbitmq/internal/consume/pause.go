@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -99,7 +100,7 @@ func (p *pausable) waitOutPause(ctx context.Context) error {
 			if err != nil {
 				return conn.Wrap(conn.UnlessStopped(ctx, err))
 			}
-			defer p.client.Declarer.Watch(ctx, p.sub, l, p.member)() // the backlog goes on filling
+			defer p.client.Declarer.Watch(ctx, p.sub, l, p.member, new(atomic.Bool))() // the backlog goes on filling
 			p.member.Joined()
 		case _, open := <-deleted:
 			if open {

@@ -49,6 +49,7 @@ type subscriber struct {
 	level bool
 
 	starting    atomic.Int32 // readers that have yet to consume for the first time
+	delivered   atomic.Bool  // since the watch last looked
 	coordinator *coordinator
 	follower    *follower
 }
@@ -74,9 +75,9 @@ func runLayout(ctx context.Context, t *Client, sub transports.Subscription, memb
 		return conn.Wrap(conn.UnlessStopped(ctx, err))
 	}
 	defer loan.Return()
-	defer t.Declarer.Watch(ctx, sub, l, member)()
-
 	c := &subscriber{client: t, sub: sub, member: member, conn: loan.Connection}
+	defer t.Declarer.Watch(ctx, sub, l, member, &c.delivered)()
+
 	c.prefetch = cmp.Or(l.Prefetch, t.Declarer.Opts.Prefetch, min(prefetchPerListener*max(sub.Listeners, 1), cmp.Or(sub.Window, topology.MaxPrefetch), topology.MaxPrefetch))
 	c.level, c.log = loan.MayBe43(), t.Dialer.Logger.With("topic", sub.Topic, "subscription", sub.Name)
 	c.budget = &bufferBudget{limit: bufferBytes, queues: len(l.Queues(sub)), prefetch: c.prefetch, log: c.log}

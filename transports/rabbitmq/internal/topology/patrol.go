@@ -119,6 +119,9 @@ func (c *check) plan(thorough bool, rest time.Duration) {
 	if !v.armed || c.refused {
 		rest = 0
 	}
+	if c.ranDry() {
+		v.feedAt, v.loneAt = time.Time{}, time.Time{} // whatever a scan costs
+	}
 	c.others = b.others
 	if now := time.Now(); !now.Before(v.feedAt.Add(rest)) {
 		c.asks, v.feedAt = append(c.asks, b.feed), now

@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/lanebus/lanebus/transports"
 	"github.com/lanebus/lanebus/transports/rabbitmq/internal/conn"
 )
 
 const subjectDamaged = "the subscription is not whole on the broker"
+
+// steadyRounds keeps sparse traffic from bringing on scans: at random, it runs dry in under a tenth of the rounds.
+const steadyRounds = 4
 
 var errLayoutChanged = errors.New("it was declared again with other settings: restart this process")
 
@@ -24,17 +28,22 @@ type watcher struct {
 	refusal   error // of the last repair
 	swept     bool  // no retired queue is left
 
-	rounds  chan round
-	refused bool // the user may not look its parts up; only the patrol uses it
+	rounds    chan round
+	delivered *atomic.Bool // since the last round
+
+	// Only the patrol uses these.
+	refused bool // the user may not look its parts up
+	flowing int  // rounds in a row with a delivery
 }
 
 // round is what the [patrol] has made of a subscription.
 type round struct{ suspect, thorough bool }
 
 // Watch reports what the declaration found, and then watches until stop.
-func (d *Declarer) Watch(ctx context.Context, sub transports.Subscription, l Layout, member transports.Member) (stop func()) {
+// The caller sets delivered whenever it gets a message.
+func (d *Declarer) Watch(ctx context.Context, sub transports.Subscription, l Layout, member transports.Member, delivered *atomic.Bool) (stop func()) {
 	sub.Resuming = true
-	w := &watcher{declarer: d, sub: sub, layout: l, member: member, inventory: d.inventoryOf(sub), rounds: make(chan round, 1)}
+	w := &watcher{declarer: d, sub: sub, layout: l, member: member, inventory: d.inventoryOf(sub), rounds: make(chan round, 1), delivered: delivered}
 	ctx, cancel := context.WithCancel(ctx)
 	faulty := w.report()
 	remove := d.addWatcher(w)
@@ -58,6 +67,17 @@ func (d *Declarer) Watch(ctx context.Context, sub transports.Subscription, l Lay
 		}
 	})
 	return func() { cancel(); running.Wait() }
+}
+
+// ranDry reports, once, that a steady flow of messages has stopped, as it does when the topic is unbound.
+func (w *watcher) ranDry() bool {
+	if w.delivered.Swap(false) {
+		w.flowing++
+		return false
+	}
+	steady := w.flowing >= steadyRounds
+	w.flowing = 0
+	return steady
 }
 
 func (w *watcher) report() (faulty bool) {

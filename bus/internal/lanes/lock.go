@@ -5,6 +5,9 @@ import "time"
 // lockSpin is about the longest that the mutex is held for one offer or one batch.
 const lockSpin = 50 * time.Microsecond
 
+// maxLockTries ends the spin in a testing/synctest bubble, whose clock stands still.
+const maxLockTries = 1 << 13
+
 // lockAhead tries for the mutex for a while before it queues. A transport or a quick
 // listener that slept would leave its core idle for longer than the mutex is held.
 // It returns how long it waited.
@@ -13,8 +16,8 @@ func (s *Scheduler) lockAhead() time.Duration {
 		return 0
 	}
 	began := time.Now()
-	for !s.mu.TryLock() {
-		if time.Since(began) > lockSpin {
+	for tries := 0; !s.mu.TryLock(); tries++ {
+		if tries == maxLockTries || time.Since(began) > lockSpin {
 			s.mu.Lock()
 			break
 		}

@@ -31,8 +31,10 @@ func wantDecoded(t *testing.T, e *envelope, want transports.Message) {
 
 func TestGoldenSQSMessagesAndNames(t *testing.T) {
 	var golden struct {
-		Messages map[string]struct{ Group, Body, Meta, Headers string }
-		Names    []struct{ Topic, Subscription, SNS, Queue, Dead string }
+		Attributes struct{ Meta, Headers string }
+		Tags       struct{ Topic, Subscription string }
+		Messages   map[string]struct{ Group, Body, Meta, Headers string }
+		Names      []struct{ Topic, Subscription, SNS, Queue, Dead string }
 	}
 	text, err := os.ReadFile("testdata/wire-v1.json")
 	if err == nil {
@@ -40,6 +42,9 @@ func TestGoldenSQSMessagesAndNames(t *testing.T) {
 	}
 	if err != nil || len(golden.Names) == 0 {
 		t.Fatal(err)
+	}
+	if a, tags := golden.Attributes, golden.Tags; a.Meta != metaAttribute || a.Headers != headersAttribute || tags.Topic != topicTag || tags.Subscription != subscriptionTag {
+		t.Errorf("the attributes are no longer named %+v, or the tags %+v", a, tags)
 	}
 	for name, m := range map[string]transports.Message{
 		"text": {

@@ -19,6 +19,8 @@ func TestSharedNamesMatchTheirGoldenSample(t *testing.T) {
 	fmt.Fprintf(&got, "paused %+v %v\n", anyPaused, switchArgs(PauseSwitch(sub)))
 	fmt.Fprintf(&got, "tripwire %+v\n", tripwireTopology(sub))
 	fmt.Fprintln(&got, "replies", ReplyQueue(transports.ReplyAddress{Client: "checkout", Instance: "I"}))
+	fmt.Fprintf(&got, "witness %+v\n", sealOf(sub))
+	fmt.Fprintln(&got, "broadcast", BroadcastFanout(sub.Topic), gateOf(sub.Topic), gateKey)
 	golden, err := os.ReadFile("../../testdata/names-v1.txt")
 	if err != nil || got.String() != strings.ReplaceAll(string(golden), "\r\n", "\n") {
 		t.Errorf("the names are now:\n%s%v", &got, err)

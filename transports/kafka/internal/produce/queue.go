@@ -36,7 +36,9 @@ type batch struct {
 }
 
 // outQueue holds the records of one partition. Only one batch of them is on its
-// way at a time, which keeps their order through any retry.
+// way at a time, which keeps their order through any retry. Sequence numbers alone
+// would not: a broker with no state for a producer accepts any first one, so a
+// second batch could land before a refused first (KAFKA-15591).
 type outQueue struct {
 	at      conn.TopicPartition
 	spec    topology.TopicSpec // to recreate the topic from

@@ -44,6 +44,7 @@ func TestRatesDurationsAndOutcomesAreScraped(t *testing.T) {
 		p.want(2, "lanebus_subscription_finished_total", `"handled"`)
 		p.want(1, "lanebus_subscription_finished_total", `"dead_lettered"`)
 		p.want(1, "lanebus_subscription_finished_total", `"ignored"`)
+		p.want(0, "lanebus_subscription_gaps_total")
 		p.want(0, "lanebus_subscription_lag")
 		p.want(0, "lanebus_subscription_lag_age_seconds")
 		if strings.Contains(p.text, "private-key") || strings.Contains(p.text, id) || strings.Contains(p.text, "boom") {
@@ -123,6 +124,7 @@ func TestOutboxDepthIsScraped(t *testing.T) {
 	p = r.scrape()
 	p.want(0, "lanebus_outbox_depth")
 	p.want(0, "lanebus_outbox_age_seconds")
+	p.want(0, "lanebus_outbox_scheduled")
 	p.want(0, "lanebus_outbox_parked_keys")
 	p.want(1, "lanebus_outbox_relays")
 }

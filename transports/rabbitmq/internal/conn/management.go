@@ -1,8 +1,11 @@
 package conn
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
+	"net"
 	"strings"
 	"time"
 
@@ -23,6 +26,7 @@ const (
 // ManagementLink carries HTTP-like requests over an AMQP 1.0 connection of its own.
 type ManagementLink struct {
 	conn  *amqp10.Conn
+	watch *creditWatch
 	pairs []linkPair
 	Close func()
 }
@@ -108,7 +112,8 @@ func OpenManagementLink(ctx context.Context, c *Connection) (*ManagementLink, er
 		}
 	}
 	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
-	conn, err := amqp10.NewConn(ctx, stream, options)
+	watch := newCreditWatch(stream)
+	conn, err := amqp10.NewConn(ctx, watch, options)
 	if err != nil {
 		_ = raw.Close()
 		return nil, err
@@ -118,7 +123,7 @@ func OpenManagementLink(ctx context.Context, c *Connection) (*ManagementLink, er
 		_ = conn.Close() // the socket is closed either way
 	}
 	life, end := context.WithCancel(c.Dialer.Life)
-	link := &ManagementLink{conn: conn, Close: end}
+	link := &ManagementLink{conn: conn, watch: watch, Close: end}
 	if err := c.Dialer.Spawn(func() {
 		defer hangUp()
 		defer end()
@@ -141,7 +146,6 @@ func (l *ManagementLink) attach(ctx context.Context) error {
 		return err
 	}
 	paired, settled, first := map[string]any{"paired": true}, amqp10.SenderSettleModeSettled.Ptr(), amqp10.ReceiverSettleModeFirst.Ptr()
-	// The receiver grants its credit in the background, so it comes a round trip ahead.
 	pair.answers, err = session.NewReceiver(ctx, managementNode, &amqp10.ReceiverOptions{
 		Name: name, Properties: paired, TargetAddress: managementNode, RequestedSenderSettleMode: settled, SettlementMode: first, Credit: inspectCredit,
 	})
@@ -151,8 +155,37 @@ func (l *ManagementLink) attach(ctx context.Context) error {
 	pair.requests, err = session.NewSender(ctx, managementNode, &amqp10.SenderOptions{
 		Name: name, Properties: paired, SourceAddress: managementNode, SettlementMode: settled, RequestedReceiverSettleMode: first,
 	})
-	if err == nil {
-		l.pairs = append(l.pairs, pair)
+	if err != nil {
+		return err
 	}
-	return err
+	select {
+	case <-l.watch.granted:
+		l.pairs = append(l.pairs, pair)
+		return nil
+	case <-l.conn.Done():
+		return net.ErrClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// creditWatch sees each new session's first flow frame go out. A receiver grants its credit in
+// the background, and on a busy machine a request could overtake it. go-amqp writes frame by frame.
+type creditWatch struct {
+	net.Conn
+	sessions int // that have credit; only the connection's writer uses it
+	granted  chan struct{}
+}
+
+func newCreditWatch(stream net.Conn) *creditWatch {
+	return &creditWatch{Conn: stream, granted: make(chan struct{}, 1)}
+}
+
+func (w *creditWatch) Write(frame []byte) (int, error) {
+	const channelAt, bodyAt, flow = 6, 8, "\x00\x53\x13"
+	if len(frame) > bodyAt && bytes.HasPrefix(frame[bodyAt:], []byte(flow)) && int(binary.BigEndian.Uint16(frame[channelAt:])) == w.sessions {
+		w.sessions++
+		Signal(w.granted)
+	}
+	return w.Conn.Write(frame)
 }

@@ -48,6 +48,7 @@ type stream struct {
 	created     time.Time
 	retention   time.Duration
 	skew        time.Duration
+	doubt       time.Duration // by how much slow replies may have set the skew too low
 	summary     *types.StreamDescriptionSummary
 }
 
@@ -62,7 +63,7 @@ func (t *transport) describe(ctx context.Context, topic string) (*stream, error)
 		if err != nil {
 			return nil, s.failed(err)
 		}
-		s.summary, s.skew = cmp.Or(out.StreamDescriptionSummary, &types.StreamDescriptionSummary{}), 0
+		s.summary, s.skew, s.doubt = cmp.Or(out.StreamDescriptionSummary, &types.StreamDescriptionSummary{}), 0, 0
 		// The reply's date is in whole seconds, so it corrects only a clock that is plainly wrong.
 		if date, ok := awsmiddleware.GetServerTime(out.ResultMetadata); ok && time.Until(date).Abs() > clockError-time.Second {
 			s.skew = time.Until(date)
@@ -71,6 +72,7 @@ func (t *transport) describe(ctx context.Context, topic string) (*stream, error)
 		if s.skew >= 0 || time.Since(asked) < time.Second {
 			break
 		}
+		s.doubt = time.Since(asked) + time.Second
 	}
 	s.created = aws.ToTime(s.summary.StreamCreationTimestamp)
 	s.retention = retentionIn(s.summary)

@@ -11,6 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/service/kinesis"
+
+	"github.com/lanebus/lanebus/transports"
 )
 
 // datingService answers in memory by a clock of its own. Its first replies are 5 s on their way.
@@ -27,6 +29,19 @@ func (s *datingService) Do(*http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusOK, Header: header, Body: io.NopCloser(strings.NewReader("{}"))}, nil
 }
 
+func describeAt(t *testing.T, service datingService) *stream {
+	t.Helper()
+	asker := &transport{kinesis: kinesis.NewFromConfig(aws.Config{
+		Region: "eu-west-1", BaseEndpoint: new("http://127.0.0.1:1"), HTTPClient: &service,
+		Credentials: credentials.NewStaticCredentialsProvider("lanebus", "made-up", ""),
+	})}
+	s, err := asker.describe(t.Context(), "orders")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
 func TestASlowReplyIsNotTakenForAWrongClock(t *testing.T) {
 	for service, want := range map[datingService]time.Duration{
 		{slow: 1}:                      0,
@@ -35,17 +50,19 @@ func TestASlowReplyIsNotTakenForAWrongClock(t *testing.T) {
 		{slow: maxDescribes}:           -5 * time.Second, // behind, so that a start at the end skips nothing new
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			asker := &transport{kinesis: kinesis.NewFromConfig(aws.Config{
-				Region: "eu-west-1", BaseEndpoint: new("http://127.0.0.1:1"), HTTPClient: new(service),
-				Credentials: credentials.NewStaticCredentialsProvider("lanebus", "made-up", ""),
-			})}
-			s, err := asker.describe(t.Context(), "orders")
-			if err != nil {
-				t.Fatal(err)
-			}
-			if s.skew != want {
+			if s := describeAt(t, service); s.skew != want {
 				t.Errorf("%+v: the skew is %v, want %v", service, s.skew, want)
 			}
 		})
 	}
+}
+
+func TestARecentStartTimeHoldsThoughEveryReplyIsSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := describeAt(t, datingService{slow: maxDescribes})
+		want := time.Now().Add(-time.Second)
+		if start, _, err := s.locate(t.Context(), transports.Target{Time: want}); err != nil || !start.Equal(want) {
+			t.Errorf("starts at %v (%v), want %v", start, err, want)
+		}
+	})
 }

@@ -102,10 +102,8 @@ func (g group) begin(ctx context.Context, s *stream, from transports.Target) (r 
 // machine's clock with messages. So it reads the last few seconds, to find each shard's end.
 func (s *stream) locate(ctx context.Context, target transports.Target) (start time.Time, ends map[string]checkpoint, err error) {
 	// A time that may be past already is waited for: to take it for the end would skip what came since.
-	if ahead := target.Time.Sub(s.now()); ahead > 0 && ahead <= s.doubt {
-		if sleep(ctx, ahead); ctx.Err() != nil {
-			return start, nil, context.Cause(ctx)
-		}
+	if ahead := target.Time.Sub(s.now()); ahead > 0 && ahead <= s.doubt && !sleep(ctx, ahead) {
+		return start, nil, context.Cause(ctx)
 	}
 	now := s.now()
 	switch {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/IBM/sarama"
+
 	"github.com/lanebus/lanebus/internal/backoff"
 	"github.com/lanebus/lanebus/transports"
 )
@@ -33,6 +35,25 @@ func Retry[T any](ctx context.Context, try func() (T, error)) (T, error) {
 			return result, ContextError(ctx, err)
 		}
 	}
+}
+
+// A new topic's leader is listed before it has opened the log, which usually takes less than openingTime.
+const openingTime = 50 * time.Millisecond
+
+var openingPace = backoff.Policy{Min: 2 * time.Millisecond, Max: 2 * time.Millisecond}
+
+// RetryLeader is Retry for a request to a leader that may be new. It asks that one often at first.
+func RetryLeader[T any](ctx context.Context, try func() (T, error)) (T, error) {
+	began := time.Now()
+	return Retry(ctx, func() (T, error) {
+		for {
+			result, err := try()
+			opening := IsAny(err, sarama.ErrNotLeaderForPartition, sarama.ErrUnknownTopicOrPartition) && time.Since(began) < openingTime
+			if !opening || !openingPace.Wait(ctx, 1) {
+				return result, err
+			}
+		}
+	})
 }
 
 // RetryErr is Retry for a call with no result.

@@ -73,7 +73,7 @@ func listOffsets(ctx context.Context, c *conn.Cluster, parts []conn.TopicPartiti
 		}
 		return nil
 	}
-	return conn.Retry(ctx, func() (Offsets, error) {
+	return conn.RetryLeader(ctx, func() (Offsets, error) {
 		byLeader := map[string][]conn.TopicPartition{}
 		for _, tp := range parts {
 			addr := c.Leader(tp).Addr

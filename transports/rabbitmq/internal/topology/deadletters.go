@@ -3,6 +3,7 @@ package topology
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -55,6 +56,8 @@ func (d *Declarer) lookForDeadLetters(g *letterGuard, sub transports.Subscriptio
 	return d.control.Look(func(s *conn.Session) error {
 		g.busy.Lock()
 		defer g.busy.Unlock()
+		// One confirm frees many listeners. Those that are ready to run share this look.
+		runtime.Gosched()
 		begin()
 		if d.Opts.NoDeclare {
 			return d.findDeadLetters(s, sub)

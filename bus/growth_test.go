@@ -66,7 +66,25 @@ func TestTheDefaultWindowGrowsPastAHotKey(t *testing.T) {
 	}
 }
 
-func TestAWindowGrowsOnlyWithinItsBoundsAndWhileListenersAreIdle(t *testing.T) {
+// Other partitions keep every listener busy here. A window that waited for idle
+// ones would leave its other keys to the end, too few to use them all.
+func TestAWindowThatOneKeyFillsGrowsBeforeListenersFallIdle(t *testing.T) {
+	const messages, keys = 20_000, 1000
+	var others int
+	texts := load(messages, func(i int) string {
+		if tenth := i * 10 / messages; tenth == 1 || tenth == 6 {
+			return "hot"
+		}
+		others++
+		return fmt.Sprint("key-", others%keys)
+	})
+	least := time.Duration(others) * 5 * time.Millisecond / 256
+	if took := othersTake(t, texts, bus.SubscribeOptions{}); took > least*107/100 {
+		t.Errorf("beside two bursts the others took %v, and need %v", took, least)
+	}
+}
+
+func TestAWindowGrowsOnlyWithinItsBoundsAndIfThatCanHelp(t *testing.T) {
 	for name, c := range map[string]struct {
 		opts     bus.SubscribeOptions
 		texts    string
@@ -76,6 +94,7 @@ func TestAWindowGrowsOnlyWithinItsBoundsAndWhileListenersAreIdle(t *testing.T) {
 		"a set window":   {bus.SubscribeOptions{Window: 1024}, strings.Repeat("a ", 5000), 1024, 1024},
 		"bytes":          {bus.SubscribeOptions{MaxBytes: 1 << 20}, strings.Repeat("a ", 5000), 1700, 3600},
 		"busy listeners": {bus.SubscribeOptions{ListenerCount: 2}, strings.Repeat("a b ", 2500), 1024, 1024},
+		"one listener":   {bus.SubscribeOptions{ListenerCount: 1}, strings.Repeat("a ", 5000), 1024, 1024},
 	} {
 		t.Run(name, func(t *testing.T) {
 			play(t, bus.Options{}, func(s *scene) {

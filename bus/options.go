@@ -76,7 +76,8 @@ type SubscribeOptions struct {
 	// Window bounds the unfinished messages held per partition; a transport may
 	// hold fewer. A hot or failing key blocks other keys once its backlog fills
 	// it. 0 means 1,024, or twice the messages that can run at once if that is
-	// more, and lets it grow while listeners are idle, as far as MaxBytes allows.
+	// more, and lets it grow while listeners are idle or one key fills it, as far
+	// as MaxBytes allows.
 	Window int
 
 	// MaxBytes bounds the unfinished bytes held for the subscription, give or

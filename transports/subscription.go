@@ -43,7 +43,7 @@ type Subscription struct {
 
 	// Window is the most unfinished messages that the bus holds per partition,
 	// unless the transport gives [Member.Own] a higher limit. The window then grows
-	// while listeners are idle, to that limit or MaxWindow, whichever is less.
+	// when a few keys fill it, to that limit or MaxWindow, whichever is less.
 	Window, MaxWindow int
 
 	// DrainTimeout is the longest that a revoked window takes to drain.

@@ -294,3 +294,26 @@ func TestBlockedHandlersBoundWhatIsFetched(t *testing.T) {
 		t.Errorf("%d bytes were fetched, with a bound of %d and a batch cut short in each response", got, bound)
 	}
 }
+
+func TestLittleIsReadAheadOfASlowConsumer(t *testing.T) {
+	const partitions = 4
+	r, ids := shared(t, partitions), numbered("m", 1000)
+	for some := range slices.Chunk(ids, 25) {
+		msgs := r.messages(some...)
+		for i := range msgs {
+			msgs[i].Body = make([]byte, 10_000)
+		}
+		r.must(r.transport.Publish(t.Context(), msgs))
+	}
+	link := proxy.New(t, r.url)
+	j := stuckOn(ids...)
+	j.url, j.opts.MaxBytes = link.URL, 1
+	m := r.join(j)
+	r.await("the windows to fill", func() bool { return m.stats().InFlight == partitions })
+
+	sent := link.Sent()
+	r.await("more requests", func() bool { return link.Sent() > sent+2000 })
+	if got := link.Received(); got > partitions*(7<<20)/4 {
+		t.Errorf("%d bytes were fetched, want about 1.25 MiB for each partition", got)
+	}
+}

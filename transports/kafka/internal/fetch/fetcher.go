@@ -111,7 +111,7 @@ func (f *Fetcher) dispatch() {
 		}
 		if !f.inFlight[key] {
 			st.validated = st.validated && st.cursor.leaderEpoch == led.Epoch
-			st.busy, st.cursor.leaderEpoch = true, led.Epoch
+			st.busy, st.cursor.leaderEpoch, st.cursor.sparing = true, led.Epoch, st.wellAhead()
 			due[key] = append(due[key], st)
 		} else {
 			conn.Signal(f.recalls[key]) // a shared poll is too long to wait for

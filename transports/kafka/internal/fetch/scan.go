@@ -36,10 +36,19 @@ type cursor struct {
 	offset      int64
 	leaderEpoch int32 // any other leader refuses the fetch
 	nextBatch   int32 // its size, if the last fetch cut it short
+	sparing     bool  // see [Stream.wellAhead]
 }
 
 func (cur *cursor) key() records.Key {
 	return records.Key{Topic: cur.at.Topic, Partition: cur.at.Partition}
+}
+
+// ask returns how many bytes to fetch, given the usual size.
+func (cur *cursor) ask(size int32) int32 {
+	if cur.sparing {
+		size = sparingShare(size)
+	}
+	return max(size, cur.nextBatch)
 }
 
 // fetch asks a leader for size bytes of each partition, and unpacks nothing.
@@ -63,7 +72,7 @@ func fetchVia(ctx context.Context, c *conn.Cluster, to route, wait time.Duration
 	for _, cur := range cursors {
 		conn.MuteFetchMeter(cur.at.Topic)
 		req.MaxBytes = max(req.MaxBytes, cur.nextBatch)
-		req.AddBlock(cur.at.Topic, cur.at.Partition, cur.offset, max(size, cur.nextBatch), cur.leaderEpoch)
+		req.AddBlock(cur.at.Topic, cur.at.Partition, cur.offset, cur.ask(size), cur.leaderEpoch)
 	}
 	var res *records.Response
 	_, err := conn.SendWithin(ctx, limit, c, to.addr, func(b *sarama.Broker, req *sarama.FetchRequest) (empty *sarama.FetchResponse, _ error) {

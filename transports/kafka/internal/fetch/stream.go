@@ -29,6 +29,7 @@ type Stream struct {
 
 	// These belong to the consumer.
 	reader *records.Reader // of the first completed fetch
+	opened time.Time       // when that reader was made
 	slabs  wire.Slabs
 	warned bool
 
@@ -38,6 +39,7 @@ type Stream struct {
 	busy       bool
 	paused     bool // for lack of room
 	behind     bool // the broker is thought to have more
+	quick      bool // its consumer read the last completed fetch at quickByte or faster
 	emptyPolls int  // in a row
 	near       nearest
 	failures   int
@@ -65,7 +67,22 @@ const completedOverhead = 128
 func (s *completedFetch) size() int { return completedOverhead + s.span.Size() }
 
 // full lets one fetch run beside the completed one that is being read. It needs the fetcher's mutex.
-func (st *Stream) full(share int) bool { return len(st.completed) > 1 && st.buffered >= share }
+func (st *Stream) full(share int) bool {
+	if st.wellAhead() {
+		share = int(sparingShare(int32(share)))
+	}
+	return len(st.completed) > 1 && st.buffered >= share
+}
+
+// quickByte is 4 MB a second, at which a quarter of the largest share lasts for 65 ms.
+const quickByte = 250 * time.Nanosecond
+
+// wellAhead reports that a [sparingShare] will do, so that a slow consumer does not hold
+// seconds of its backlog. A stream that has run dry asks in full, which gets it past a
+// distant broker or a large batch. It needs the fetcher's mutex.
+func (st *Stream) wellAhead() bool { return len(st.completed) > 0 && !st.quick }
+
+func sparingShare(share int32) int32 { return max(share/4, minReadAheadBytes) }
 
 // push needs the fetcher's mutex.
 func (st *Stream) push(s completedFetch) {
@@ -90,7 +107,7 @@ func (f *Fetcher) Next(st *Stream) (Chunk, bool) {
 		return Chunk{Gap: first.gap, Next: first.span.From, Epoch: first.epoch}, true
 	}
 	if st.reader == nil {
-		st.reader = records.NewReader(first.span, f.MaxUnpacked)
+		st.reader, st.opened = records.NewReader(first.span, f.MaxUnpacked), time.Now()
 	}
 	c, r, more := Chunk{Epoch: first.epoch}, st.reader, true
 	decoder := wire.Decoder{Topic: st.topic, With: f.Marshaler, Slabs: &st.slabs}
@@ -140,7 +157,8 @@ func (f *Fetcher) dropFirst(st *Stream, r *records.Reader) {
 		}
 		return
 	}
-	st.buffered -= st.completed[0].size()
+	size := st.completed[0].size()
+	st.buffered, st.quick = st.buffered-size, time.Since(st.opened) <= time.Duration(size)*quickByte
 	st.completed[0].span.Recycle()
 	st.completed[0] = completedFetch{}
 	if st.completed = st.completed[1:]; st.paused && !st.full(f.readAhead()) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -82,6 +83,44 @@ func TestKeptMessagesOutliveTheBuffersThatTheyCameIn(t *testing.T) {
 			t.Fatalf("message %d is now %+v", i, d)
 		}
 	}
+}
+
+func TestAFetchIsSmallOnlyWhileASlowConsumerHasMoreToRead(t *testing.T) {
+	const full, small = fetchPartitionBytes, fetchPartitionBytes / 4
+	b := newBacklog(t)
+	var spans []records.Span
+	for round := range 4 {
+		spans = append(spans, b.span(t, round, 2*chunkDeliveries))
+	}
+	synctest.Test(t, func(t *testing.T) {
+		st := newOrdersStream()
+		want := func(when string, size int32, paused bool) {
+			st.cursor.sparing = st.wellAhead()
+			if got := st.cursor.ask(full); got != size || st.full(full) != paused {
+				t.Errorf("%s, it asks for %d bytes and full is %v; want %d and %v", when, got, st.full(full), size, paused)
+			}
+		}
+		readOne := func(pause time.Duration) {
+			for before := len(st.completed); len(st.completed) == before; time.Sleep(pause) {
+				b.Next(st)
+			}
+		}
+		want("at the start", full, false)
+		for _, span := range spans {
+			st.push(completedFetch{span: span})
+		}
+		want("before any is read", small, true)
+		readOne(time.Millisecond)
+		want("after a quick read", full, false)
+		readOne(time.Second)
+		want("after a slow read", small, true)
+		readOne(time.Second)
+		want("with one left", small, false)
+		st.cursor.nextBatch = 2 * small
+		want("before a large batch", 2*small, false)
+		readOne(time.Second)
+		want("with none left", full, false)
+	})
 }
 
 func BenchmarkNext(b *testing.B) {

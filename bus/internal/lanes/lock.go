@@ -5,19 +5,27 @@ import "time"
 // lockSpin is about the longest that the mutex is held for one offer or one batch.
 const lockSpin = 50 * time.Microsecond
 
-// maxLockTries ends the spin in a testing/synctest bubble, whose clock stands still.
-const maxLockTries = 1 << 13
+// maxLockSpins ends the spin in a testing/synctest bubble, whose clock stands still.
+const maxLockSpins = 1 << 13
+
+// After its first tries, a listener tries only once in listenerStride spins, about 15 µs.
+// Two that alternate pass the scheduler's state between their cores for every message,
+// which is slower than taking turns when the cores share no cache.
+const firstTries, offerStride, listenerStride = 8, 1, 512
 
 // lockAhead tries for the mutex for a while before it queues. A transport or a quick
 // listener that slept would leave its core idle for longer than the mutex is held.
 // It returns how long it waited.
-func (s *Scheduler) lockAhead() time.Duration {
+func (s *Scheduler) lockAhead(stride int) time.Duration {
 	if s.mu.TryLock() {
 		return 0
 	}
 	began := time.Now()
-	for tries := 0; !s.mu.TryLock(); tries++ {
-		if tries == maxLockTries || time.Since(began) > lockSpin {
+	for spins := 1; ; spins++ {
+		if (spins <= firstTries || spins%stride == 0) && s.mu.TryLock() {
+			break
+		}
+		if spins == maxLockSpins || time.Since(began) > lockSpin {
 			s.mu.Lock()
 			break
 		}
@@ -48,7 +56,7 @@ func (s *Scheduler) lockAfter(job *Job) {
 	}
 	if !l.quick {
 		s.mu.Lock()
-	} else if waited := s.lockAhead(); waited > 0 {
+	} else if waited := s.lockAhead(listenerStride); waited > 0 {
 		l.began = l.began.Add(waited)
 	}
 }

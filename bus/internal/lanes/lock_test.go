@@ -14,7 +14,7 @@ func TestTheSpinEndsWhereTheClockStandsStill(t *testing.T) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		go func() {
-			s.lockAhead()
+			s.lockAhead(listenerStride)
 			s.mu.Unlock()
 		}()
 		asleep, stacks := regexp.MustCompile(`(?s)\[sync\.Mutex\.Lock[^\[]*lockAhead`), make([]byte, 1<<20)

@@ -105,7 +105,7 @@ func (w *Window) Offer(deliveries []transports.Delivery) int {
 	if len(deliveries) >= minStaged {
 		staged = w.stage(make([]*Item, 0, maxStaged), deliveries, now)
 	}
-	s.lockAhead()
+	s.lockAhead(offerStride)
 	defer s.mu.Unlock()
 	taken := 0
 	if len(deliveries) > 0 && w.open(now) {
@@ -130,7 +130,7 @@ func (w *Window) Offer(deliveries []transports.Delivery) int {
 // stage appends items for the first deliveries, as many as are likely to fit.
 // Filling them is half of an offer's work, and need not hold the listeners up.
 func (w *Window) stage(items []*Item, deliveries []transports.Delivery, arrived time.Time) []*Item {
-	w.s.lockAhead()
+	w.s.lockAhead(offerStride)
 	if !w.full() {
 		for range min(cap(items), len(deliveries), w.limit-w.count) {
 			items = append(items, w.s.newItem())

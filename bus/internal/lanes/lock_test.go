@@ -9,7 +9,7 @@ import (
 
 // Users' tests run in such bubbles, where a spin by the clock alone would never end.
 func TestTheSpinEndsWhereTheClockStandsStill(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	synctest.Test(t, func(*testing.T) {
 		s := &Scheduler{}
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -16,7 +16,7 @@ type Config struct {
 
 	Listeners int
 	Window    int // unfinished messages per partition
-	MaxWindow int // how far a window may grow while listeners are idle
+	MaxWindow int // how far a window may grow
 	MaxBytes  int // unfinished bytes, shared by the partitions
 
 	// A job takes up to BatchSize messages, and waits up to BatchWait to fill.

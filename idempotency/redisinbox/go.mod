@@ -3,7 +3,7 @@ module github.com/lanebus/lanebus/idempotency/redisinbox
 go 1.26.0
 
 require (
-	github.com/lanebus/lanebus v0.0.0-20270102173654-e117302c3a67
+	github.com/lanebus/lanebus v0.0.0-20270102192656-5e8f80042540
 	github.com/redis/go-redis/v9 v9.24.1
 )
 

@@ -221,6 +221,7 @@ func (r *resizer) finish(ctx context.Context) error {
 	}{
 		{stageDetour, slices.Concat([]step{
 			{"keeping the first release out", r.shutOut},
+			{"clearing what an interrupted run left", r.discardNewQueues},
 			{"telling the members", r.tellMembers},
 			{"creating the new queues", r.createQueues},
 		}, r.detourSteps())},
@@ -283,6 +284,29 @@ func (r *resizer) createQueues(ctx context.Context) error {
 		err = r.declare(ctx, slotTopology(r.names, r.to.partitions).withDisconnectedTimeout(r.Opts.DisconnectedMillis))
 	}
 	return err
+}
+
+// discardNewQueues deletes those of an interrupted run, to which no key is routed yet. A quorum
+// queue whose broker died while making it can be declared and bound, but never gets a leader.
+func (r *resizer) discardNewQueues(ctx context.Context) error {
+	for slot := r.to.partitions; slot > r.from.partitions; slot-- {
+		if _, err := r.deleteQueue(ctx, r.names.Slot(slot)); err != nil {
+			return err
+		}
+	}
+	for _, name := range r.to.Queues(r.sub) {
+		var q amqp.Queue
+		err := r.request(ctx, func() (err error) { q, err = r.session.FindQueue(name); return err })
+		if err == nil && q.Messages+q.Consumers == 0 {
+			var dropped int
+			dropped, err = r.deleteQueue(ctx, name)
+			r.dropped += dropped
+		}
+		if err != nil && !conn.IsDeleted(err) {
+			return err
+		}
+	}
+	return nil
 }
 
 // restoreOldQueues is needed because members consume all of them or none.

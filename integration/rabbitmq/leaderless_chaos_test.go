@@ -17,10 +17,14 @@ import (
 // unmake leaves queues as a broker does that dies between recording a quorum queue and starting its replicas.
 func unmake(t *testing.T, cluster *servers.RabbitMQCluster, queues ...string) {
 	t.Helper()
-	servers.Rabbitmqctl(t, cluster.URL, "eval", fmt.Sprintf(
-		`[ok = ra:force_delete_server(quorum_queues, {Q, N}) || Q <- ['%%2F_%s'], N <- rabbit_nodes:list_members()].`, strings.Join(queues, "', '%2F_")))
+	onEachReplica := func(erlang string) {
+		servers.Rabbitmqctl(t, cluster.URL, "eval", fmt.Sprintf(
+			`[%s || Q <- ['%%2F_%s'], N <- rabbit_nodes:list_members()].`, erlang, strings.Join(queues, "', '%2F_")))
+	}
+	onEachReplica("ok = ra:force_delete_server(quorum_queues, {Q, N})")
 	cluster.Kill()
 	must(t, cluster.Start(t.Context()))
+	onEachReplica("#{state := follower, term := 0} = ra:key_metrics({Q, N})")
 }
 
 func TestQueuesThatADyingBrokerLeftWithNoLeader(t *testing.T) {

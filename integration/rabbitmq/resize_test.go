@@ -272,13 +272,19 @@ func TestRedriveFollowsItsKeyAfterAResize(t *testing.T) {
 		m.Headers = map[string]string{transports.HeaderDeadPartition: "0"}
 		must(t, operator.DeadLetter(t.Context(), sub, m))
 	}
-	must(t, operator.Resize(bounded(t), sub, transports.Size{Partitions: 2}, silently))
+	redrive := func(transports.Message) (transports.DeadLetterAction, error) { return transports.Redrive, nil }
+
+	// The next run makes the new queues again, so no letter may go there yet.
+	resizeUntil(t, operator, sub, transports.Size{Partitions: 2}, at("creating the detour"))
+	wantError(t, operator.WalkDeadLetters(t.Context(), sub, redrive), transports.ErrResizing, "not ready")
+	resizeUntil(t, operator, sub, transports.Size{Partitions: 2}, func(string) bool { return false })
+
 	must(t, operator.Publish(t.Context(), numbered(sub.Topic, len(letters))))
 	awaitWaiting(t, operator, sub, len(letters))
 	live, err := operator.Lag(t.Context(), sub)
 	must(t, err)
 
-	must(t, operator.WalkDeadLetters(t.Context(), sub, func(transports.Message) (transports.DeadLetterAction, error) { return transports.Redrive, nil }))
+	must(t, operator.WalkDeadLetters(t.Context(), sub, redrive))
 	awaitWaiting(t, operator, sub, 2*len(letters))
 	both, err := operator.Lag(t.Context(), sub)
 	if must(t, err); live.Partitions[1].Waiting == 0 || both.Partitions[1].Waiting != 2*live.Partitions[1].Waiting {

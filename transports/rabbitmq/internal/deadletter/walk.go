@@ -35,6 +35,7 @@ var (
 
 	errOtherReader = errors.New("another client is reading the dead letters, or their queue does not answer")
 	errNotTaken    = errors.New("the broker did not hand the dead letters over: it is too busy, or the user may not read their queue")
+	errTooEarly    = fmt.Errorf("%w, and its new queues are not ready: redrive once `lanebus resize` has finished", transports.ErrResizing)
 )
 
 // walk is one pass over a dead-letter queue. AMQP cannot look without taking, and
@@ -47,6 +48,8 @@ type walk struct {
 	queues []string // where a redrive goes
 	counts []int    // of queues, before each resize
 	most   int      // the longest list that may be taken
+
+	provisional bool // a resize may yet replace the queues
 
 	consumers []<-chan amqp.Delivery // each holds MaxPrefetch letters, and the last the rest
 	received  int
@@ -96,7 +99,7 @@ func walkUpTo(ctx context.Context, t *consume.Client, sub transports.Subscriptio
 
 func (w *walk) findQueues(ctx context.Context) (err error) {
 	defer w.Conn.Guard(ctx, 0)()
-	if w.queues, err = w.client.Declarer.FindQueues(&w.Session, w.sub); err == nil {
+	if w.queues, w.provisional, err = w.client.Declarer.FindQueues(&w.Session, w.sub); err == nil {
 		w.counts, err = w.client.Declarer.EarlierPartitions(&w.Session, w.sub)
 	}
 	return err
@@ -273,6 +276,8 @@ func (w *walk) judge(ctx context.Context, batch []amqp.Delivery, visit func(tran
 		switch action, err := visit(letter); {
 		case err != nil:
 			return verdicts, err
+		case action == transports.Redrive && w.provisional:
+			return verdicts, conn.AboutSubscription(w.sub, errTooEarly)
 		case action == transports.Redrive:
 			verdicts = append(verdicts, verdict{tag: batch[i].DeliveryTag, redrive: new(transports.Revive(w.sub, letter)), origin: letter.Headers[transports.HeaderDeadPartition]})
 		case action == transports.Purge:

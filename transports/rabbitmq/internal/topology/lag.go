@@ -67,12 +67,14 @@ func countInSlots(s *conn.Session, n Names, queues int) (members int) {
 }
 
 // FindQueues names the queues that are to get a subscription's messages, and creates nothing.
-func (d *Declarer) FindQueues(s *conn.Session, sub transports.Subscription) ([]string, error) {
+// While they are provisional, a resize may delete them and make them again, so nothing may be sent there.
+func (d *Declarer) FindQueues(s *conn.Session, sub transports.Subscription) (queues []string, provisional bool, err error) {
 	l, err := d.findCurrent(s, sub)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	} else if l.Leaving() {
 		l = l.successor()
+		provisional, err = found(s.FindExchange(NamesOf(sub).todo(l.generation, stageDetour)))
 	}
-	return l.Queues(sub), nil
+	return l.Queues(sub), provisional, err
 }

@@ -53,7 +53,7 @@ func PauseSwitch(sub transports.Subscription) string {
 func (d *Declarer) SetPaused(ctx context.Context, sub transports.Subscription, paused bool) error {
 	name := PauseSwitch(sub)
 	return d.control.Do(ctx, func(s *conn.Session) error {
-		_, err := d.FindQueues(s, sub)
+		_, _, err := d.FindQueues(s, sub)
 		if err == nil && sub.Queue != "" {
 			_, err = s.FindQueue(sub.Queue)
 		}

@@ -78,7 +78,7 @@ func (d *Declarer) Resize(ctx context.Context, sub transports.Subscription, to t
 		err = fmt.Errorf("%w; the resize is unfinished, and members may be held up until it is run again", err)
 	}
 	if r.dropped > 0 {
-		err = errors.Join(err, fmt.Errorf("%d messages reached an old queue as it was deleted, and are lost: publish again what was sent during the resize", r.dropped))
+		err = errors.Join(err, fmt.Errorf("%d messages reached a queue as it was deleted, and are lost: publish again what was sent during the resize", r.dropped))
 	}
 	return conn.AboutSubscription(sub, err)
 }
@@ -286,8 +286,8 @@ func (r *resizer) createQueues(ctx context.Context) error {
 	return err
 }
 
-// discardNewQueues deletes those of an interrupted run, to which no key is routed yet. A quorum
-// queue whose broker died while making it can be declared and bound, but never gets a leader.
+// discardNewQueues deletes those of an interrupted run, to which nothing is routed or redriven yet. A
+// quorum queue whose broker died while making it can be declared and bound, but never gets a leader.
 func (r *resizer) discardNewQueues(ctx context.Context) error {
 	for slot := r.to.partitions; slot > r.from.partitions; slot-- {
 		if _, err := r.deleteQueue(ctx, r.names.Slot(slot)); err != nil {

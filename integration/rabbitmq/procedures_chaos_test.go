@@ -72,6 +72,7 @@ func TestRestartingTheLeaderRemovesADeadConsumer(t *testing.T) {
 	abandon(t, broker.URL, "sub."+tr.topic.Name+":0")
 	m := tr.joinSlowly(t, broker.URL, nil, nil)
 	if awaitVerdict(t, tr, m) {
+		must(t, servers.SaveNewQueues(t.Context(), broker.URL))
 		broker.Kill()
 		must(t, broker.Start(t.Context()))
 	}

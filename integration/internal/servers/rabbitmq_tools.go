@@ -66,6 +66,15 @@ func RabbitMQTool(ctx context.Context, brokerURL, name string, args ...string) *
 	return command
 }
 
+// SaveNewQueues has each node write its list of quorum queues to disk. By itself it does so within
+// about a second, and a node that is killed before then comes back without the newest.
+func SaveNewQueues(ctx context.Context, brokerURL string) error {
+	_, err := Output(RabbitMQTool(ctx, brokerURL, "rabbitmqctl", "eval", `[_|_] = [ok = erpc:call(N, dets, sync, [T]) ||
+		N <- rabbit_nodes:list_running(), T <- erpc:call(N, dets, all, []),
+		string:find(erpc:call(N, dets, info, [T, filename]), "names.dets") =/= nomatch].`))
+	return err
+}
+
 // Manage sends a change to the management API of the first node of a URL. For a
 // broker that was started elsewhere, RABBITMQ_MANAGEMENT_URL says where that is.
 func Manage(ctx context.Context, brokerURL, method, path, body string) error {

@@ -283,6 +283,9 @@ func (r *resizer) createQueues(ctx context.Context) error {
 	if err == nil {
 		err = r.declare(ctx, slotTopology(r.names, r.to.partitions).withDisconnectedTimeout(r.Opts.DisconnectedMillis))
 	}
+	if err == nil {
+		err = sleep(ctx, savingPause)
+	}
 	return err
 }
 

@@ -29,6 +29,9 @@ const (
 
 	// routingPause is far more than a node takes to route one message.
 	routingPause = 200 * time.Millisecond
+
+	// savingPause lets the nodes write a new queue's name to disk. One that is killed before then forgets the queue.
+	savingPause = time.Second
 )
 
 // resizeLock is the connection of a resize. The lock is an exclusive queue on it, and

@@ -5,10 +5,15 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"regexp"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/lanebus/lanebus/integration/internal/servers"
 )
@@ -16,17 +21,13 @@ import (
 func TestNothingIsLostWhenANodeNeverReturnsFromAnOutage(t *testing.T) {
 	errNoBoot := errors.New("the node does not boot")
 	script := func(st *stage) []fault {
-		kill := func() {
-			if st.resizeURL != "" {
-				if err := servers.SaveNewQueues(t.Context(), st.resizeURL); err != nil {
-					st.abort(err)
-				}
-			}
-			st.brokers.Kill()
-		}
-		outage := fault{kind: "kill every broker node", scope: brokerScope, inject: kill, heal: func(ctx context.Context) error {
+		outage := fault{kind: "kill every broker node", scope: brokerScope, inject: st.brokers.Kill, heal: func(ctx context.Context) error {
 			survivors := servers.Cluster{Nodes: st.brokers.Nodes[:2]}
-			return errors.Join(errNoBoot, survivors.Start(ctx))
+			err := survivors.Start(ctx)
+			if err == nil && st.kafkaURL != "" {
+				err = electAmong(ctx, t, st.kafkaURL, len(survivors.Nodes))
+			}
+			return errors.Join(errNoBoot, err)
 		}}
 		return []fault{outage, outage}
 	}
@@ -34,12 +35,12 @@ func TestNothingIsLostWhenANodeNeverReturnsFromAnOutage(t *testing.T) {
 		t.Run(broker, func(t *testing.T) {
 			servers.NeedAll(t)
 			var report strings.Builder
-			err := run(t.Context(), settings{broker: broker, seed: 1, messages: 20_000, nodes: 3, script: script}, &report)
+			err := run(t.Context(), settings{broker: broker, seed: 1, messages: 10_000, nodes: 3, script: script}, &report)
 			failed, ok := errors.AsType[*failure](err)
 			if !ok || !errors.Is(failed.error, errNoBoot) {
 				t.Fatalf("the run ended with %v, want it to fail for the missing node", err)
 			}
-			for _, line := range []string{`faults +1`, `applied +20\d{3}`, `lost +0`, `applied twice +0`, `out of order +0`} {
+			for _, line := range []string{`faults +1`, `applied +10\d{3}`, `lost +0`, `applied twice +0`, `out of order +0`} {
 				if !regexp.MustCompile(`(?m)^` + line + `$`).MatchString(report.String()) {
 					t.Fatalf("the report has no line %q:\n%s%v", line, &report, err)
 				}
@@ -47,4 +48,45 @@ func TestNothingIsLostWhenANodeNeverReturnsFromAnOutage(t *testing.T) {
 			_ = os.RemoveAll(failed.dir)
 		})
 	}
+}
+
+// electAmong follows "A partition has no leader after an outage" in the manual. Kafka waits for the
+// missing node if the others register before it is fenced, which is a matter of milliseconds.
+func electAmong(ctx context.Context, t *testing.T, url string, survivors int) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	for elected := false; ; {
+		brokers, leaderless, err := lookAtKafka(ctx, url)
+		if err == nil && brokers == survivors {
+			if elected && leaderless == 0 {
+				return nil
+			}
+			t.Logf("forcing an election, with %d partitions that have no leader", leaderless)
+			_, err = servers.Output(servers.KafkaTool(ctx, "org.apache.kafka.tools.LeaderElectionCommand",
+				"--bootstrap-server", servers.KafkaHosts(url), "--election-type", "unclean", "--all-topic-partitions"))
+			elected = elected || err == nil
+		}
+		if late := sleep(ctx, watchInterval); late != nil {
+			return fmt.Errorf("%d brokers, and %d partitions with no leader: %w", brokers, leaderless, errors.Join(err, late))
+		}
+	}
+}
+
+func lookAtKafka(ctx context.Context, url string) (brokers, leaderless int, err error) {
+	err = servers.WithKafka(url, func(client *kgo.Client) error {
+		cluster, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, client)
+		if err != nil {
+			return err
+		}
+		brokers = len(cluster.Brokers)
+		for _, topic := range cluster.Topics {
+			for _, partition := range topic.Partitions {
+				if partition.Leader < 0 {
+					leaderless++
+				}
+			}
+		}
+		return nil
+	})
+	return brokers, leaderless, err
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/lanebus/lanebus/integration/internal/checker"
+	"github.com/lanebus/lanebus/integration/internal/servers"
 	"github.com/lanebus/lanebus/internal/database"
 )
 
@@ -158,6 +159,10 @@ func (t *trial) injectAll(ctx context.Context) {
 	defer stopInjecting()
 	var active sync.WaitGroup
 	defer active.Wait()
+	if err := t.saveFirstQueues(ctx); err != nil {
+		t.abort(err)
+		return
+	}
 	scopes := map[string]*sync.Mutex{}
 	for _, f := range t.plan {
 		if scopes[f.scope] == nil {
@@ -185,6 +190,18 @@ func (t *trial) injectAll(ctx context.Context) {
 			}
 		})
 	}
+}
+
+// saveFirstQueues keeps the faults out of the first second of RabbitMQ's queues, for which
+// the broker promises nothing. A resize's queues get no such help.
+func (t *trial) saveFirstQueues(ctx context.Context) error {
+	if t.resizeURL == "" {
+		return nil
+	}
+	if err := t.awaitProgress(ctx); err != nil {
+		return err
+	}
+	return servers.SaveNewQueues(ctx, t.resizeURL)
 }
 
 func (t *trial) awaitProgress(ctx context.Context) error {

@@ -37,6 +37,7 @@ type stage struct {
 	writersURL                 string
 	customersURL               string // the shop's writers also call over the broker
 	resizeURL                  string // empty on Kafka
+	kafkaURL                   string // empty on RabbitMQ
 	runsShop                   bool   // its processes are the consumers, and relay too
 	watchers                   sync.WaitGroup
 }
@@ -89,7 +90,7 @@ func (st *stage) startBroker(ctx context.Context, s settings) (url string, err e
 		if err != nil {
 			return "", err
 		}
-		st.brokers = kafka.Cluster
+		st.brokers, st.kafkaURL = kafka.Cluster, kafka.URL
 		return fmt.Sprintf("%s?session_timeout=%v", kafka.URL, sessionTimeout), nil
 	}
 	rabbitMQ, err := servers.StartRabbitMQ(ctx, options)

@@ -216,7 +216,8 @@ func confirmedMessagesSurviveAKill(t *testing.T, broker *servers.RabbitMQCluster
 	tr := newTraffic(t, 4)
 	m := tr.join(t, broker.URL)
 	stop := tr.flow(t, broker.URL)
-	tr.advance(t, 4000) // over a second, in which the new queues reach the disk
+	must(t, servers.SaveNewQueues(t.Context(), broker.URL))
+	tr.advance(t, 4000)
 	broker.Kill()
 	awaitHealth(t, m, "cannot reach the broker")
 	must(t, broker.Start(t.Context()))

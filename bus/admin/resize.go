@@ -7,7 +7,8 @@ import (
 	"github.com/lanebus/lanebus/transports"
 )
 
-// ErrResizing refuses to resize or remove a subscription while a resize of it is running.
+// ErrResizing refuses to resize or remove a subscription while a resize of it is running,
+// and to redrive its dead letters until the new queues are ready.
 var ErrResizing = transports.ErrResizing
 
 type (

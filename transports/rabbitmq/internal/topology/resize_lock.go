@@ -30,7 +30,8 @@ const (
 	// routingPause is far more than a node takes to route one message.
 	routingPause = 200 * time.Millisecond
 
-	// savingPause lets the nodes write a new queue's name to disk. One that is killed before then forgets the queue.
+	// savingPause lets the nodes write a new queue's name to disk, or one that is killed would forget the
+	// queue. Ra does so after up to 1 s with no other such write; the barriers that follow add 0.8 s of slack.
 	savingPause = time.Second
 )
 

@@ -75,6 +75,17 @@ func (d Dialect) IsConflict(err error) bool {
 	return cause == database.CauseConflict || err != nil && strings.Contains(err.Error(), "database is locked")
 }
 
+// ReloadSchema implements [database.SchemaCacher]. SQLite looks for a newer schema
+// when it misses a name, but if it meets a lock then, it reports the name and not the lock.
+func (Dialect) ReloadSchema(err error) string {
+	for _, words := range []string{"no such table", "no such column", "has no column named"} {
+		if strings.Contains(err.Error(), words) {
+			return "SELECT count(*) FROM sqlite_master"
+		}
+	}
+	return ""
+}
+
 func (Dialect) CauseOf(err error) (cause database.Cause, code string) {
 	e, ok := errors.AsType[codedError](err)
 	if !ok {

@@ -1,12 +1,14 @@
 package sqlite
 
 import (
+	"context"
 	"database/sql"
 	"errors"
 	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	_ "modernc.org/sqlite"
 
@@ -80,6 +82,42 @@ func TestManyMigrateAtOnceAndOldProgramsGoOn(t *testing.T) {
 	must(t, prepare(t, db, 1, true))
 	if n, err := database.Value[int64](t.Context(), db, "SELECT count(*) FROM things WHERE more IS NULL"); n != 1 {
 		t.Fatalf("version 1 ran %d times: %v", n, err)
+	}
+}
+
+func TestALockDoesNotHideANewTableOrColumn(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "db")
+	raw, db := open(t, path)
+	raw.SetMaxOpenConns(1)
+	other, migrator := open(t, path)
+	other.SetMaxOpenConns(1)
+	read := func(ctx context.Context, column string) error {
+		_, err := database.Value[int64](ctx, db, "SELECT count("+column+") FROM things")
+		return err
+	}
+	write := func(ctx context.Context, column string) error {
+		_, err := db.Exec(ctx, "INSERT INTO things ("+column+") VALUES (NULL)")
+		return err
+	}
+	for version, step := range []struct {
+		use    func(context.Context, string) error
+		column string
+	}{{read, "n"}, {write, "more"}} {
+		if err := step.use(t.Context(), step.column); err == nil || db.Dialect.IsConflict(err) {
+			t.Fatalf("before the migration, column %s gave %v, want it missing", step.column, err)
+		}
+		must(t, prepare(t, migrator, version+1, false))
+		_, err := other.Exec("BEGIN EXCLUSIVE")
+		must(t, err)
+		brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		err = step.use(brief, step.column)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("behind a lock, column %s gave %v, want a wait", step.column, err)
+		}
+		_, err = other.Exec("ROLLBACK")
+		must(t, err)
+		must(t, step.use(t.Context(), step.column))
 	}
 }
 

@@ -1,0 +1,44 @@
+package database
+
+import "context"
+
+// SchemaCacher is an [Engine] whose connections each keep a copy of the schema.
+type SchemaCacher interface {
+	// ReloadSchema returns the statement that renews the copy, if an outdated
+	// one could explain err. The statement that failed has then done nothing.
+	ReloadSchema(err error) string
+}
+
+func (p sqlPool) Exec(ctx context.Context, statement string, args ...any) (rows int64, err error) {
+	err = p.onCurrentSchema(ctx, func(q sqlQuerier) (err error) {
+		rows, err = q.Exec(ctx, statement, args...)
+		return err
+	})
+	return rows, err
+}
+
+func (p sqlPool) Query(ctx context.Context, each func(Row) error, statement string, args ...any) error {
+	return p.onCurrentSchema(ctx, func(q sqlQuerier) error { return q.Query(ctx, each, statement, args...) })
+}
+
+// onCurrentSchema believes that a name is missing only of a connection that has just read the schema.
+func (p sqlPool) onCurrentSchema(ctx context.Context, run func(sqlQuerier) error) error {
+	err := run(p.sqlQuerier)
+	cacher, caches := p.engine.(SchemaCacher)
+	if err == nil || !caches {
+		return err
+	}
+	reload := cacher.ReloadSchema(err)
+	if reload == "" {
+		return err
+	}
+	conn, err := p.db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if _, err := conn.ExecContext(ctx, reload); err != nil {
+		return err
+	}
+	return run(sqlQuerier{conn, p.engine})
+}

@@ -155,7 +155,18 @@ func TestHandlersQueueingForTheSpareConnectionSpendNoAttempt(t *testing.T) {
 		db.Await(t, 1, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'")
 		sendJobs(t, b, "m", 6)
 		defer dbtest.Background(t, b.Run)()
-		wantSettled(t, b, 6, 0)
+		// A timeout may cut off the answer to a commit, and that message ends as a repeat.
+		testenv.Eventually(t, "the messages to end", func() error {
+			if s := b.Stats()[0]; s.Handled+s.Repeats+s.DeadLettered < 6 {
+				return fmt.Errorf("%+v", s)
+			}
+			return nil
+		})
+		if s := b.Stats()[0]; s.DeadLettered > 0 || s.Retried > 0 {
+			t.Errorf("%d were dead-lettered and %d retried, want no attempt spent", s.DeadLettered, s.Retried)
+		}
+		db.Want(t, 6, countEffects)
+		db.Want(t, 6, "SELECT count(DISTINCT id) FROM effects")
 	})
 }
 

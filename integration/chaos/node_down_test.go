@@ -18,6 +18,11 @@ import (
 	"github.com/lanebus/lanebus/integration/internal/servers"
 )
 
+type joined interface {
+	error
+	Unwrap() []error
+}
+
 func TestNothingIsLostWhenANodeNeverReturnsFromAnOutage(t *testing.T) {
 	errNoBoot := errors.New("the node does not boot")
 	script := func(st *stage) []fault {
@@ -27,7 +32,10 @@ func TestNothingIsLostWhenANodeNeverReturnsFromAnOutage(t *testing.T) {
 			if err == nil && st.kafkaURL != "" {
 				err = electAmong(ctx, t, st.kafkaURL, len(survivors.Nodes))
 			}
-			return errors.Join(errNoBoot, err)
+			if err != nil {
+				t.Errorf("the survivors did not take over: %v", err)
+			}
+			return errNoBoot
 		}}
 		return []fault{outage, outage}
 	}
@@ -40,6 +48,9 @@ func TestNothingIsLostWhenANodeNeverReturnsFromAnOutage(t *testing.T) {
 			if !ok || !errors.Is(failed.error, errNoBoot) {
 				t.Fatalf("the run ended with %v, want it to fail for the missing node", err)
 			}
+			if causes, ok := errors.AsType[joined](failed.error); !ok || len(causes.Unwrap()) != 1 {
+				t.Fatalf("the run ended with %v, want no cause but the missing node", err)
+			}
 			for _, line := range []string{`faults +1`, `applied +10\d{3}`, `lost +0`, `applied twice +0`, `out of order +0`} {
 				if !regexp.MustCompile(`(?m)^` + line + `$`).MatchString(report.String()) {
 					t.Fatalf("the report has no line %q:\n%s%v", line, &report, err)
@@ -51,7 +62,7 @@ func TestNothingIsLostWhenANodeNeverReturnsFromAnOutage(t *testing.T) {
 }
 
 // electAmong follows "A partition has no leader after an outage" in the manual. Kafka waits for the
-// missing node if the others register before it is fenced, which is a matter of milliseconds.
+// missing node if the others register before it is fenced. That is a race, so in most runs the election changes nothing.
 func electAmong(ctx context.Context, t *testing.T, url string, survivors int) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()

@@ -3,7 +3,7 @@ module github.com/lanebus/lanebus/claimcheck
 go 1.26.0
 
 require (
-	github.com/lanebus/lanebus v0.0.0-20270104060048-80fbf1e673df
+	github.com/lanebus/lanebus v0.0.0-20270104102341-9abdc6399cb5
 	gocloud.dev v0.51.0
 	golang.org/x/sync v0.25.0
 )

@@ -3,7 +3,7 @@ module github.com/lanebus/lanebus/idempotency/redisinbox
 go 1.26.0
 
 require (
-	github.com/lanebus/lanebus v0.0.0-20270104060048-80fbf1e673df
+	github.com/lanebus/lanebus v0.0.0-20270104102341-9abdc6399cb5
 	github.com/redis/go-redis/v9 v9.24.1
 )
 

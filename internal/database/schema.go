@@ -10,22 +10,29 @@ type SchemaCacher interface {
 }
 
 func (p sqlPool) Exec(ctx context.Context, statement string, args ...any) (rows int64, err error) {
-	err = p.onCurrentSchema(ctx, func(q sqlQuerier) (err error) {
+	err = p.onCurrentSchema(ctx, func(q sqlQuerier) (began bool, err error) {
 		rows, err = q.Exec(ctx, statement, args...)
-		return err
+		return false, err
 	})
 	return rows, err
 }
 
 func (p sqlPool) Query(ctx context.Context, each func(Row) error, statement string, args ...any) error {
-	return p.onCurrentSchema(ctx, func(q sqlQuerier) error { return q.Query(ctx, each, statement, args...) })
+	return p.onCurrentSchema(ctx, func(q sqlQuerier) (began bool, err error) {
+		err = q.Query(ctx, func(row Row) error {
+			began = true
+			return each(row)
+		}, statement, args...)
+		return began, err
+	})
 }
 
 // onCurrentSchema believes that a name is missing only of a connection that has just read the schema.
-func (p sqlPool) onCurrentSchema(ctx context.Context, run func(sqlQuerier) error) error {
-	err := run(p.sqlQuerier)
+// A statement that began to give rows missed none, whatever its reader says.
+func (p sqlPool) onCurrentSchema(ctx context.Context, run func(sqlQuerier) (began bool, err error)) error {
+	began, err := run(p.sqlQuerier)
 	cacher, caches := p.engine.(SchemaCacher)
-	if err == nil || !caches {
+	if err == nil || began || !caches {
 		return err
 	}
 	reload := cacher.ReloadSchema(err)
@@ -40,5 +47,6 @@ func (p sqlPool) onCurrentSchema(ctx context.Context, run func(sqlQuerier) error
 	if _, err := conn.ExecContext(ctx, reload); err != nil {
 		return err
 	}
-	return run(sqlQuerier{conn, p.engine})
+	_, err = run(sqlQuerier{conn, p.engine})
+	return err
 }

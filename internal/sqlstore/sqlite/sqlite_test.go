@@ -6,6 +6,7 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -86,38 +87,51 @@ func TestManyMigrateAtOnceAndOldProgramsGoOn(t *testing.T) {
 }
 
 func TestALockDoesNotHideANewTableOrColumn(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "db")
-	raw, db := open(t, path)
-	raw.SetMaxOpenConns(1)
-	other, migrator := open(t, path)
-	other.SetMaxOpenConns(1)
-	read := func(ctx context.Context, column string) error {
-		_, err := database.Value[int64](ctx, db, "SELECT count("+column+") FROM things")
-		return err
-	}
-	write := func(ctx context.Context, column string) error {
-		_, err := db.Exec(ctx, "INSERT INTO things ("+column+") VALUES (NULL)")
-		return err
-	}
-	for version, step := range []struct {
-		use    func(context.Context, string) error
-		column string
-	}{{read, "n"}, {write, "more"}} {
-		if err := step.use(t.Context(), step.column); err == nil || db.Dialect.IsConflict(err) {
-			t.Fatalf("before the migration, column %s gave %v, want it missing", step.column, err)
+	for statement, from := range map[string]int{
+		"SELECT n FROM things":                    0,
+		"SELECT more FROM things":                 1,
+		"INSERT INTO things (more) VALUES (NULL)": 1,
+	} {
+		path := filepath.Join(t.TempDir(), "db")
+		raw, db := open(t, path)
+		raw.SetMaxOpenConns(1)
+		other, migrator := open(t, path)
+		other.SetMaxOpenConns(1)
+		run := func(ctx context.Context) error {
+			if strings.HasPrefix(statement, "SELECT") {
+				return db.Query(ctx, func(database.Row) error { return nil }, statement)
+			}
+			_, err := db.Exec(ctx, statement)
+			return err
 		}
-		must(t, prepare(t, migrator, version+1, false))
+		must(t, prepare(t, migrator, from, false))
+		if err := run(t.Context()); err == nil || db.Dialect.IsConflict(err) {
+			t.Fatalf("%s: before the migration it gave %v, want a missing name", statement, err)
+		}
+		must(t, prepare(t, migrator, from+1, false))
 		_, err := other.Exec("BEGIN EXCLUSIVE")
 		must(t, err)
 		brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
-		err = step.use(brief, step.column)
+		err = run(brief)
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) {
-			t.Errorf("behind a lock, column %s gave %v, want a wait", step.column, err)
+			t.Errorf("%s: behind a lock it gave %v, want a wait", statement, err)
 		}
 		_, err = other.Exec("ROLLBACK")
 		must(t, err)
-		must(t, step.use(t.Context(), step.column))
+		must(t, run(t.Context()))
+	}
+}
+
+func TestAReaderThatMissesATableSeesNoRowTwice(t *testing.T) {
+	_, db := open(t, filepath.Join(t.TempDir(), "db"))
+	missing, rows := errors.New("no such table: prices"), 0
+	err := db.Query(t.Context(), func(database.Row) error {
+		rows++
+		return missing
+	}, "SELECT 1")
+	if rows != 1 || !errors.Is(err, missing) {
+		t.Fatalf("the reader ran %d times, and the query gave %v", rows, err)
 	}
 }
 

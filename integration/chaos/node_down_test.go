@@ -23,25 +23,29 @@ type joined interface {
 	Unwrap() []error
 }
 
+var errNoBoot = errors.New("the node does not boot")
+
+// outageForGood kills every node, and starts only two. The run must not reach the second outage.
+func outageForGood(t *testing.T, st *stage) []fault {
+	outage := fault{kind: "kill every broker node", scope: brokerScope, inject: st.brokers.Kill, heal: func(ctx context.Context) error {
+		survivors := servers.Cluster{Nodes: st.brokers.Nodes[:2]}
+		err := survivors.Start(ctx)
+		if err == nil && st.kafkaURL != "" {
+			err = electAmong(ctx, t, st.kafkaURL, len(survivors.Nodes))
+		}
+		if err != nil {
+			t.Errorf("the survivors did not take over: %v\nthe logs are in %s", err, st.dir)
+		}
+		return errNoBoot
+	}}
+	return []fault{outage, outage}
+}
+
 func TestNothingIsLostWhenANodeNeverReturnsFromAnOutage(t *testing.T) {
-	errNoBoot := errors.New("the node does not boot")
-	script := func(st *stage) []fault {
-		outage := fault{kind: "kill every broker node", scope: brokerScope, inject: st.brokers.Kill, heal: func(ctx context.Context) error {
-			survivors := servers.Cluster{Nodes: st.brokers.Nodes[:2]}
-			err := survivors.Start(ctx)
-			if err == nil && st.kafkaURL != "" {
-				err = electAmong(ctx, t, st.kafkaURL, len(survivors.Nodes))
-			}
-			if err != nil {
-				t.Errorf("the survivors did not take over: %v", err)
-			}
-			return errNoBoot
-		}}
-		return []fault{outage, outage}
-	}
 	for _, broker := range []string{"rabbitmq", "kafka"} {
 		t.Run(broker, func(t *testing.T) {
 			servers.NeedAll(t)
+			script := func(st *stage) []fault { return outageForGood(t, st) }
 			var report strings.Builder
 			err := run(t.Context(), settings{broker: broker, seed: 1, messages: 10_000, nodes: 3, script: script}, &report)
 			failed, ok := errors.AsType[*failure](err)
@@ -56,7 +60,9 @@ func TestNothingIsLostWhenANodeNeverReturnsFromAnOutage(t *testing.T) {
 					t.Fatalf("the report has no line %q:\n%s%v", line, &report, err)
 				}
 			}
-			_ = os.RemoveAll(failed.dir)
+			if !t.Failed() {
+				_ = os.RemoveAll(failed.dir)
+			}
 		})
 	}
 }

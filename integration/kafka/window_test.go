@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"sync"
 	"testing"
 
@@ -147,15 +148,23 @@ func testWindowFollowsTheBrokersLimitOnMetadata(t *testing.T, broker *servers.Ka
 }
 
 func TestLargeWindowWorksOnABrokerWithLittleRoomForMetadata(t *testing.T) {
+	var refused, shrunk atomic.Bool
 	r := fakeBroker(t, func(metadata string) *kerr.Error {
 		if len(metadata) > 300 {
+			refused.Store(true)
 			return kerr.OffsetMetadataTooLarge
+		}
+		if refused.Load() && len(metadata) > 100 { // an early commit fits by itself
+			shrunk.Store(true)
 		}
 		return nil
 	})
 	first, log, stuck := r.behindStuckKey(6_000, 5_000)
-	r.await("a commit that fits", func() bool { _, metadata := r.committed(); return len(metadata) > 100 })
+	r.await("a commit that fits after a refusal", shrunk.Load)
 	first.stop()
+	if _, metadata := r.committed(); len(metadata) <= 100 {
+		t.Errorf("the last commit has %d bytes of metadata, want what fits", len(metadata))
+	}
 	if log.count("too low for a commit") == 0 {
 		t.Error("no warning")
 	}

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/integration/internal/proxy"
@@ -22,6 +24,22 @@ func (s *stage) publish(ctx context.Context, b *bus.Bus, messages ...message) er
 	return err
 }
 
+// dropRepliesFromNextPublish lets Kafka's client first count the partitions or dial,
+// as it cannot send without those answers.
+func (s *stage) dropRepliesFromNextPublish(link *proxy.Proxy) {
+	if !s.broker.Log {
+		link.DropReplies()
+		return
+	}
+	drop := sync.OnceFunc(link.DropReplies)
+	link.Enforce(proxy.KafkaPolicy{Answer: func(request kmsg.Request) kmsg.Response {
+		if _, ok := request.(*kmsg.ProduceRequest); ok {
+			drop()
+		}
+		return nil
+	}})
+}
+
 func TestLostReplyIsNeverReportedAsNotSent(t *testing.T) {
 	onEachBroker(t, 1, func(s *stage) {
 		s.join(s.broker.URL, accept, nil)
@@ -31,7 +49,7 @@ func TestLostReplyIsNeverReportedAsNotSent(t *testing.T) {
 			s.must(s.publish(s.ctx, b, s.next(ending)...))
 			s.verify(checker.Rules{})
 
-			link.DropReplies()
+			s.dropRepliesFromNextPublish(link)
 			before, result := s.handled(), make(chan error, 1)
 			ctx, cancel := context.WithCancel(s.ctx)
 			go func(messages []message) { result <- s.publish(ctx, b, messages...) }(s.next(ending))

@@ -162,6 +162,9 @@ func TestMessageStaysUntilItsDeadLetterIsStored(t *testing.T) {
 	r.awaitWaiting(0)
 
 	r.configure(r.sub.DeadLetters(), "max.message.bytes=1000")
+	r.await("the broker to enforce the limit that it lists", func() bool {
+		return errors.Is(r.transport.DeadLetter(t.Context(), r.sub, transports.Message{Body: make([]byte, 2000)}), transports.ErrInvalid)
+	})
 	big := r.messages("big")
 	big[0].Body = make([]byte, transports.MaxBodyBytes)
 	r.must(r.transport.Publish(t.Context(), big))

@@ -289,9 +289,9 @@ func TestInterruptedWalkCompletesWhatItDecided(t *testing.T) {
 
 func TestLetterStaysListedIfItsCopyIsRefused(t *testing.T) {
 	r := shared(t, 1)
+	r.createTopic(r.redriveTopic(), 1, "max.message.bytes=10") // a later change is listed before it is enforced
 	r.declare()
 	r.bury("a")
-	r.configure("sub."+r.topic.Name+transports.RedriveSuffix, "max.message.bytes=10")
 	r.wantError(r.transport.WalkDeadLetters(t.Context(), r.sub, all(transports.Redrive)), nil, "redrive")
 	r.wantListed("a")
 }

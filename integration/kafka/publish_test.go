@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	watermillkafka "github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	watermill "github.com/ThreeDotsLabs/watermill/message"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/lanebus/lanebus/integration/internal/checker"
 	"github.com/lanebus/lanebus/integration/internal/proxy"
@@ -93,7 +95,14 @@ func TestLostReplyIsRetriedWithoutADuplicate(t *testing.T) {
 	transport := r.open(link.URL, nil)
 	r.must(transport.Publish(t.Context(), r.messages("first")))
 
-	link.DropReplies()
+	// The client may first count the partitions or dial, and cannot send without those answers.
+	drop := sync.OnceFunc(link.DropReplies)
+	link.Enforce(proxy.KafkaPolicy{Answer: func(request kmsg.Request) kmsg.Response {
+		if _, ok := request.(*kmsg.ProduceRequest); ok {
+			drop()
+		}
+		return nil
+	}})
 	result := make(chan error, 1)
 	go func() { result <- transport.Publish(t.Context(), r.messages("second")) }()
 	r.records(r.topic.Name, atLeast(2))
@@ -148,7 +157,7 @@ func TestPublishGivesUpAfterItsTimeoutAndSaysWhy(t *testing.T) {
 	r := shared(t, 1)
 	r.declare()
 	link := proxy.New(t, r.url)
-	transport := r.open(link.URL+"?publish_timeout=3s", nil)
+	transport := r.open(link.URL+"?publish_timeout=10s", nil) // it also bounds the publishes that must succeed
 	r.must(transport.Publish(t.Context(), r.messages("first")))
 	link.Refuse()
 	r.wantError(transport.Publish(t.Context(), r.messages("a")), context.DeadlineExceeded, "publish timeout", "127.0.0.1")

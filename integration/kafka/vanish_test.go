@@ -32,6 +32,13 @@ func TestMemberRestoresOffsetsThatVanishWhileItIsCutOff(t *testing.T) {
 	m.expect("a", "b")
 	r.awaitWaiting(0)
 
+	// It restores only a commit whose answer it has had, which its next commit shows.
+	writer := r.client(kgo.TransactionalID(r.topic.Name))
+	r.must(writer.BeginTransaction())
+	r.must(writer.ProduceSync(t.Context(), &kgo.Record{Topic: r.topic.Name, Value: []byte("aborted")}).FirstErr())
+	r.must(writer.EndTransaction(t.Context(), kgo.TryAbort))
+	r.await("the next commit", func() bool { offset, _ := r.committed(); return offset > 2 })
+
 	link.Refuse()
 	r.await("the group to be deleted", func() bool {
 		res, err := (&kmsg.DeleteGroupsRequest{Groups: []string{r.sub.Group()}}).RequestWith(t.Context(), r.peer)

@@ -83,10 +83,18 @@ func TestDeletedMemberSlotDoesNotStopConsuming(t *testing.T) {
 	m := tr.join(t, url)
 	stop := tr.flow(t, url)
 	awaitSpread(t, 2, m)
-	for _, slot := range []string{"0", "1"} {
-		deleteQueue(t, url, "sub."+tr.topic.Name+":seat."+slot)
-		tr.advance(t, 500)
-	}
+	first, second := queueOf(tr.subscription(), "seat.0"), queueOf(tr.subscription(), "seat.1")
+	deleteQueue(t, url, first)
+	// The broker drops the connection of a member that enters a slot while it is being deleted.
+	ch := rawChannel(t, url)
+	testenv.Eventually(t, "the member to move", func() error {
+		q, err := ch.QueueDeclarePassive(second, true, false, false, false, nil)
+		must(t, err)
+		return unless(q.Consumers > 0, "%s is free", second)
+	})
+	tr.advance(t, 500)
+	deleteQueue(t, url, second)
+	tr.advance(t, 500)
 	stop()
 	tr.verify(t, checker.Rules{Clean: true})
 }

@@ -338,6 +338,7 @@ func TestTopicOfAnotherKindIsNamedUntilItIsRemoved(t *testing.T) {
 	url := testenv.RabbitMQ(t)
 	s, network := newScene(t, url, 1), proxy.New(t, url)
 	m, got := s.start(network.URL)
+	s.awaitFlow(got, s.sub.Topic, "") // a member that missed the cut would count each deletion apart
 	network.Refuse()
 	s.deleteExchange(s.sub.Topic)
 	s.createExchange(s.sub.Topic, amqp.ExchangeDirect)

@@ -342,6 +342,9 @@ func TestResizeWithPauseAndRemove(t *testing.T) {
 		switch {
 		case p.Step == "creating the detour":
 			pause(true)
+			// The resize waits only for a backlog. The round under way may have been handled.
+			confirmed := tr.confirmed.Load()
+			testenv.Eventually(t, "a backlog", func() error { return unless(tr.confirmed.Load() > confirmed+20, "publishing stands") })
 		case at("be resumed")(p.Step) && !waited:
 			waited = true
 			pause(false)

@@ -87,14 +87,15 @@ func TestSubscriptionsThatShareAStoreEachApplyAMessageOnce(t *testing.T) {
 func TestAnotherMemberTakesOverTheClaimOfAKilledOrFrozenOne(t *testing.T) {
 	t.Parallel()
 	if dbtest.InChild(t, func(db *dbtest.DB, args []string) {
-		claim := idempotency.Middleware(open(t, db), &idempotency.Options{Lease: 3 * time.Second})(func(ctx context.Context, _ raw) error {
+		in := open(t, db)
+		hold := func(ctx context.Context, _ raw) error {
 			fmt.Println("holding")
 			<-ctx.Done()
 			return map[string]error{"complete": nil, "release": ctx.Err()}[args[2]]
-		})
+		}
 		b := connect(t, args[0])
 		must(t, bus.Topic[[]byte]{Name: args[1]}.Subscribe(t.Context(), b, "billing", func(ctx context.Context, m raw) error {
-			dbtest.Hang(fmt.Sprint("failed: ", claim(ctx, m) != nil))
+			dbtest.Hang(fmt.Sprint("failed: ", runClaimed(ctx, in, 3*time.Second, m, hold) != nil))
 			return nil
 		}, nil))
 		must(t, b.Run(t.Context()))

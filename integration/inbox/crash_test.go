@@ -14,6 +14,20 @@ import (
 
 var pgxAndSQLite = []dbtest.Driver{dbtest.Pgx, dbtest.SQLite}
 
+// runClaimed runs h once under a claim. A short lease also bounds the claiming, which a slow server can miss.
+func runClaimed(ctx context.Context, in inbox, lease time.Duration, m raw, h handler.Raw) error {
+	ran := false
+	claim := idempotency.Middleware(in, &idempotency.Options{Lease: lease})(func(ctx context.Context, m raw) error {
+		ran = true
+		return h(ctx, m)
+	})
+	for failures := 1; ; failures++ {
+		if err := claim(ctx, m); ran || err == nil || !retryPace.Wait(ctx, failures) {
+			return err
+		}
+	}
+}
+
 func TestKilledHoldersClaimIsTakenOverWhenItsLeaseEnds(t *testing.T) {
 	t.Parallel()
 	if dbtest.InChild(t, func(db *dbtest.DB, _ []string) {
@@ -46,12 +60,11 @@ func TestKilledHoldersClaimIsTakenOverWhenItsLeaseEnds(t *testing.T) {
 func TestFrozenHolderWakesUpToACancelledContextAndNoClaim(t *testing.T) {
 	t.Parallel()
 	if dbtest.InChild(t, func(db *dbtest.DB, args []string) {
-		claim := idempotency.Middleware(open(t, db), &idempotency.Options{Lease: 2 * time.Second})
-		err := claim(func(ctx context.Context, _ raw) error {
+		err := runClaimed(t.Context(), open(t, db), 2*time.Second, message(args[0]), func(ctx context.Context, _ raw) error {
 			fmt.Println("holding")
 			<-ctx.Done()
 			return map[string]error{"complete": nil, "release": ctx.Err()}[args[0]]
-		})(t.Context(), message(args[0]))
+		})
 		outcome, _ := handler.OutcomeOf(err)
 		fmt.Println(outcome)
 	}) {

@@ -180,7 +180,7 @@ func TestAKeyKeepsItsOrderWhenItIsRetriedDuringTheRelaysOwnAttempt(t *testing.T)
 	held := newGate(broker)
 	var mended atomic.Bool
 	broker.refusing(func(m transports.Message) error {
-		if isBad(m) && !mended.Load() {
+		if isBad(m) {
 			return transports.ErrNotFound
 		}
 		return nil
@@ -193,6 +193,7 @@ func TestAKeyKeepsItsOrderWhenItIsRetriedDuringTheRelaysOwnAttempt(t *testing.T)
 	}), declared(note("t", "bad", 1), transports.TopicConfig{Exchange: "x"}), transports.TopicConfig{}, "not found")
 	mended.Store(true)
 	receive(t, held.entered)
+	broker.refusing(nil) // no sooner, or an attempt that had just missed the gate would succeed
 	equal(t, "retried", got(s.Retry(t.Context(), outbox.Filter{All: true}))(t), 1)
 	s.commit(note("t", "other", 1))
 	broker.await(151)

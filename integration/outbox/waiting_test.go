@@ -3,6 +3,7 @@ package outbox_test
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/outbox"
@@ -12,7 +13,9 @@ import (
 func TestWaitingKeysOfAHeldUpTopicAreListedAndCanBeDroppedByName(t *testing.T) {
 	t.Parallel()
 	each(t, drivers, func(t *testing.T, p place) {
-		s, broker := p.open(t, rarely), newSink(t).refusing(func(transports.Message) error { return bus.ErrNoSubscribers })
+		// A trouble shows only while its relay's lease lasts, so that must outlast a slow renewal.
+		opts := outbox.Options{PollInterval: time.Hour, Lease: time.Minute}
+		s, broker := p.open(t, opts), newSink(t).refusing(func(transports.Message) error { return bus.ErrNoSubscribers })
 		s.commit(note("t", "A", 1), note("t", "A", 2), note("t", "B", 1), note("t", "B", 2))
 		equal(t, "dropped with no trouble", got(s.Drop(t.Context(), outbox.Filter{Key: "A"}))(t), 0)
 		s.relay(broker)

@@ -3,6 +3,7 @@ package cli_test
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -139,6 +140,22 @@ func (k *bank) checkingNames(code int, args ...string) (note string) {
 	return note
 }
 
+// counting repeats a command until it has counted the parked messages, since lag and rewind
+// wait for the database only briefly. undo, if any, runs between the tries.
+func (s shell) counting(undo []string, args ...string) (stdout, stderr string) {
+	s.t.Helper()
+	testenv.Eventually(s.t, "the database to answer", func() error {
+		if stdout, stderr = s.expect(0, s.lanebus(args...)); !strings.Contains(stderr, "Parked messages are not counted") {
+			return nil
+		}
+		if undo != nil {
+			s.ok(undo...)
+		}
+		return errors.New(stderr)
+	})
+	return stdout, stderr
+}
+
 func matches(t *testing.T, text, pattern string) {
 	t.Helper()
 	if !regexp.MustCompile(pattern).MatchString(text) {
@@ -157,7 +174,7 @@ func TestTheManualFreesAStuckCustomer(t *testing.T) {
 			if commands = commands[1:]; !strings.HasPrefix(line, verb) {
 				t.Fatalf("the page has %q, want %q", line, verb)
 			}
-			return k.with("y\n").expect(0, k.with("y\n").lanebus(strings.Fields(strings.Replace(line, "orders", k.topic, 1))...))
+			return k.with("y\n").counting(nil, strings.Fields(strings.Replace(line, "orders", k.topic, 1))...)
 		}
 		var mended atomic.Bool
 		b := k.start(func(m message) error {
@@ -223,8 +240,12 @@ func TestParkedMessagesRunFirstAfterARewindOrAChangeOfBroker(t *testing.T) {
 	k.send(b, "ann", "1", "2", "3")
 	k.awaitParked("ann/failing/2")
 	must(t, b.Close())
-	equal(t, k.lag().Waiting, 2)
-	out, warning := k.expect(0, k.lanebus("rewind", k.topic, "billing", "--to", "earliest", "--yes", "--json"))
+	var whole lag
+	out, _ := k.counting(nil, "lag", k.topic, "--json")
+	must(t, json.Unmarshal([]byte(out), &whole))
+	equal(t, whole.Waiting, 2)
+	undo := []string{"rewind", k.topic, "billing", "--to", "latest", "--yes"}
+	out, warning := k.counting(undo, "rewind", k.topic, "billing", "--to", "earliest", "--yes", "--json")
 	matches(t, out, `"replayed":3,.*"parked":2`)
 	matches(t, warning, `2 messages parked under 1 key.*run first`)
 	clear(k.handled)

@@ -63,6 +63,7 @@ func TestMemberThatCannotRenewStopsBeforeAnotherStarts(t *testing.T) {
 	r := newRig(t)
 	cutOff, started, ended := r.apart(), make(chan context.Context, 1), make(chan struct{})
 	cutOff.member(cutOff.open("visibility_timeout=6s"), func(ctx context.Context, _ handler.Message[[]byte]) error {
+		cutOff.proxy.Inject(unavailable) // here, so that a slow publish cannot let the message come back to this member
 		started <- ctx
 		<-ctx.Done()
 		close(ended)
@@ -71,7 +72,6 @@ func TestMemberThatCannotRenewStopsBeforeAnotherStarts(t *testing.T) {
 	b := r.open()
 	r.send(b, "k", "k")
 	first := await(r, "the first handler", started)
-	cutOff.proxy.Inject(unavailable)
 	r.member(b, func(ctx context.Context, m handler.Message[[]byte]) error {
 		if first.Err() == nil {
 			t.Error("the key went to a second member while the first still ran it")

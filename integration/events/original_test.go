@@ -35,7 +35,8 @@ func TestKafkaDeadLetterAndRedriveKeepAllThatTheRecordHad(t *testing.T) {
 	t.Parallel()
 	broker := testenv.Broker{URL: testenv.Kafka(t), Log: true}
 	b := openBus(t, broker)
-	topic := bus.Topic[[]byte]{Name: testenv.Name(t), Partitions: 1}
+	// The records' timestamps are older than the default retention, which could delete them unread.
+	topic := bus.Topic[[]byte]{Name: testenv.Name(t), Partitions: 1, Retention: bus.KeepForever}
 	seen := make(chan handler.Message[[]byte], 100)
 	must(t, topic.Subscribe(t.Context(), b, "ours", func(_ context.Context, m handler.Message[[]byte]) error {
 		seen <- m

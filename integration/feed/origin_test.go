@@ -1,14 +1,17 @@
 package feed_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/lanebus/lanebus/integration/internal/dbtest"
 	"github.com/lanebus/lanebus/integration/internal/servers"
 	"github.com/lanebus/lanebus/outbox/feed"
+	"github.com/lanebus/lanebus/outbox/feed/pgxfeed"
 )
 
 const (
@@ -124,6 +127,20 @@ func TestAServerThatComesBackAsAStandbyIsRefused(t *testing.T) {
 	}
 }
 
+// idleWatch is a source that calls idle after each read that finds nothing.
+type idleWatch struct {
+	feed.Source[item]
+	idle func()
+}
+
+func (w idleWatch) Read(ctx context.Context, after int64, limit int) ([]event, error) {
+	found, err := w.Source.Read(ctx, after, limit)
+	if err == nil && len(found) == 0 {
+		w.idle()
+	}
+	return found, err
+}
+
 func TestALongPollIntervalHoldsAndHidesNoWait(t *testing.T) {
 	t.Parallel()
 	each(t, []dbtest.Driver{dbtest.Pgx}, func(t *testing.T, db *dbtest.DB, s store) {
@@ -133,12 +150,18 @@ func TestALongPollIntervalHoldsAndHidesNoWait(t *testing.T) {
 				db.Await(t, 1, fmt.Sprint("SELECT count(*) FROM lanebus_feed_runners WHERE alive_until > ", before))
 			}
 		}
-		var b broker
-		f := s.publisher(&b, publishAll, &feed.Options{PollInterval: time.Hour, Lease: 500 * time.Millisecond})
+		checkpoints, err := pgxfeed.New(t.Context(), db.Pool, &pgxfeed.Options{Logger: quiet})
+		must(t, err)
+		table, err := s.fromTable(eventsTable)
+		must(t, err)
+		idle := make(chan struct{})
+		var source feed.Source[item] = idleWatch{table, sync.OnceFunc(func() { close(idle) })}
+		f, err := feed.NewPublisher(checkpoints, "public", source, &broker{}, publishAll, &feed.Options{PollInterval: time.Hour, Lease: 500 * time.Millisecond})
+		must(t, err)
 		fill(t, db, 0, 1, 1)
 		dbtest.Background(t, f.Run)
 		db.Await(t, 1, "SELECT coalesce(max(position), 0) FROM lanebus_feed")
-		awaitHeartbeats(3)
+		dbtest.Receive(t, idle) // or the read that follows the first event could find the next
 		fill(t, db, 1, 2, 1)
 		begin(t, db, appendLate)
 		fill(t, db, 2, 3, 1)
@@ -147,6 +170,6 @@ func TestALongPollIntervalHoldsAndHidesNoWait(t *testing.T) {
 			t.Fatalf("with no wake-up the status is %+v, %v", status, err)
 		}
 		f.Wake()
-		awaitTrouble(t, f, "held back the events after position 2")
+		awaitTrouble(t, anyFeed{feedMethods: f}, "held back the events after position 2")
 	})
 }

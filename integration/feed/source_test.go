@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"strings"
 	"sync"
@@ -13,7 +14,9 @@ import (
 
 	"github.com/lanebus/lanebus/integration/internal/dbtest"
 	"github.com/lanebus/lanebus/integration/internal/servers"
+	"github.com/lanebus/lanebus/integration/internal/testenv"
 	"github.com/lanebus/lanebus/outbox/feed"
+	"github.com/lanebus/lanebus/outbox/feed/pgxfeed"
 )
 
 func begin(t *testing.T, db *dbtest.DB, statement string) *sql.Tx {
@@ -52,7 +55,8 @@ func TestLateCommitIsWaitedForAndARollbackIsPassed(t *testing.T) {
 		must(t, doomed.Rollback())
 		catchUp(t, f)
 		b.verify(t, append(sent, lateItem))
-		must(t, f.Health(t.Context()))
+		// Any pause as long as the short lease shows in Health until it is over.
+		testenv.Eventually(t, "health", func() error { return f.Health(t.Context()) })
 	})
 }
 
@@ -89,16 +93,35 @@ func TestTransactionsThatAppendNothingDelayNothing(t *testing.T) {
 	})
 }
 
+// logWatch is a log that calls seen for each line with the words.
+type logWatch struct {
+	words string
+	seen  func()
+}
+
+func (w logWatch) Write(line []byte) (int, error) {
+	if strings.Contains(string(line), w.words) {
+		w.seen()
+	}
+	return len(line), nil
+}
+
 func TestGapIsPassedThoughSomeAppenderIsAlwaysOpen(t *testing.T) {
 	t.Parallel()
-	each(t, []dbtest.Driver{dbtest.Pgx}, func(t *testing.T, db *dbtest.DB, s store) {
+	each(t, []dbtest.Driver{dbtest.Pgx}, func(t *testing.T, db *dbtest.DB, _ store) {
+		waiting := make(chan struct{})
+		watch := logWatch{"waiting for open transactions", sync.OnceFunc(func() { close(waiting) })}
+		s, err := pgxfeed.New(t.Context(), db.Pool, &pgxfeed.Options{Logger: slog.New(slog.NewTextHandler(watch, nil))})
+		must(t, err)
 		must(t, begin(t, db, appendLate).Rollback())
 		sent := fill(t, db, 0, 3, 2)
 		first := begin(t, db, appendLate)
 		var b broker
-		f := s.publisher(&b, publishAll, impatient)
+		f := erase(t, s).publisher(&b, publishAll, impatient)
 		dbtest.Background(t, f.Run)
 		awaitTrouble(t, f, "held back")
+		// A slow read is "held back" too. The warning shows that the source has chosen whom to wait for.
+		dbtest.Receive(t, waiting)
 		begin(t, db, appendLate)
 		must(t, first.Rollback())
 		catchUp(t, f)

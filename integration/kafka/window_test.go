@@ -1,6 +1,7 @@
 package kafka_test
 
 import (
+	"errors"
 	"log/slog"
 	"os/exec"
 	"slices"
@@ -9,8 +10,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/lanebus/lanebus/bus"
 	"github.com/lanebus/lanebus/integration/internal/servers"
@@ -144,6 +148,44 @@ func testWindowFollowsTheBrokersLimitOnMetadata(t *testing.T, broker *servers.Ka
 	r.awaitWaiting(int64(len(stuck)))
 	if log.count(heldBack) > 0 {
 		t.Error("a window that fits was warned of")
+	}
+}
+
+func TestWindowFollowsTheLimitOfABrokerThatDoesNotTellItAtFirst(t *testing.T) {
+	t.Parallel()
+	// An error makes the fake hang up, and nil makes it keep silent.
+	for name, failure := range map[string]error{"silent": nil, "hanging up": errors.New("restarting")} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster, err := kfake.NewCluster(kfake.NumBrokers(1))
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Cleanup(cluster.Close)
+			firstAsk := sync.OnceValue(time.Now)
+			cluster.ControlKey(int16(kmsg.DescribeConfigs), func(request kmsg.Request) (kmsg.Response, error, bool) {
+				cluster.KeepControl()
+				req := request.(*kmsg.DescribeConfigsRequest)
+				if req.Resources[0].ResourceType != kmsg.ConfigResourceTypeBroker {
+					return nil, nil, false
+				}
+				if time.Since(firstAsk()) < 2*time.Second {
+					return nil, failure, true
+				}
+				res := req.ResponseKind().(*kmsg.DescribeConfigsResponse)
+				res.Resources = []kmsg.DescribeConfigsResponseResource{{Configs: []kmsg.DescribeConfigsResponseResourceConfig{
+					{Name: "offset.metadata.max.bytes", Value: new("32767")},
+				}}}
+				return res, nil, true
+			})
+			r := newRig(t, "kafka://"+cluster.ListenAddrs()[0], "orders", 1)
+			const n = 30_000
+			m, log, stuck := r.behindStuckKey(n, 1<<20)
+			r.await("the other keys to pass", func() bool { return int(m.stats().Handled) == n-len(stuck) || log.count(heldBack) > 0 })
+			if log.count(heldBack) > 0 {
+				t.Error("a window that fits was warned of")
+			}
+		})
 	}
 }
 

@@ -34,7 +34,9 @@ const (
 // checkpoint is recorded.
 type committer struct {
 	*session
-	askedLimit, warnedHoldUp bool
+	limitAsks    int // maxLimitAsks once the broker has answered
+	limitAskedAt time.Time
+	warnedHoldUp bool
 
 	recommitAt time.Time
 	failingAt  time.Time // zero while commits work

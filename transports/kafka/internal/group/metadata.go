@@ -15,8 +15,10 @@ import (
 const (
 	settingMetadataBytes = "offset.metadata.max.bytes"
 
-	// settingTimeout is short, because commits wait for it.
+	// Commits wait for each answer, so the asks are short, few and far apart.
 	settingTimeout = 2 * time.Second
+	limitAskPause  = 5 * time.Second
+	maxLimitAsks   = 5
 )
 
 // metadataLimit is how much metadata a session's commits may have.
@@ -37,20 +39,26 @@ func (m *metadataLimit) set(bytes int) {
 	m.change.Store(int64(bytes - coordinator.DefaultMetadataBytes))
 }
 
-// brokerLimit asks the coordinator for its limit, once. It returns 0 if it has asked
-// before or is not told, as that takes a right on the cluster.
+func (c *committer) mayAskLimit() bool { return c.limitAsks < maxLimitAsks && !c.Declarer.NoDeclare }
+
+// brokerLimit asks the coordinator for its limit. It returns 0 if it was answered
+// before, has just asked, or is not told, as that takes a right on the cluster.
 func (c *committer) brokerLimit(life context.Context) int {
-	if c.askedLimit || c.Declarer.NoDeclare {
+	if !c.mayAskLimit() || time.Since(c.limitAskedAt) < limitAskPause {
 		return 0
 	}
-	c.askedLimit = true
 	ctx, cancel := context.WithTimeout(life, settingTimeout)
 	defer cancel()
+	var setting string
 	found, err := c.Cluster.FindCoordinator(ctx, c.sub.Group())
-	if err != nil {
-		return 0
+	if err == nil {
+		setting, err = topology.BrokerSetting(ctx, c.Cluster, found, settingMetadataBytes)
 	}
-	limit, _ := strconv.Atoi(topology.BrokerSetting(ctx, c.Cluster, found, settingMetadataBytes))
+	c.limitAsks, c.limitAskedAt = c.limitAsks+1, time.Now()
+	if err == nil || conn.Permanent(err) {
+		c.limitAsks = maxLimitAsks
+	}
+	limit, _ := strconv.Atoi(setting)
 	return min(max(limit, 0), coordinator.MaxMetadataBytes)
 }
 
@@ -73,6 +81,10 @@ func (c *committer) answerHoldUp(life context.Context) {
 		return
 	}
 	limit := c.brokerLimit(life)
+	if c.mayAskLimit() { // no answer yet
+		c.metadata.heldBack.CompareAndSwap(nil, held)
+		return
+	}
 	if limit > c.metadata.bytes() {
 		c.metadata.set(limit)
 		c.metadata.heldBack.Store(nil)

@@ -159,12 +159,12 @@ func settings(ctx context.Context, c *conn.Cluster, topic string) (map[string]st
 	}}}))
 }
 
-// BrokerSetting returns "" if the broker does not say, as that takes a right on the cluster.
-func BrokerSetting(ctx context.Context, c *conn.Cluster, b *sarama.Broker, name string) string {
-	found, _ := readSettings(conn.Send(ctx, c, b.Addr(), (*sarama.Broker).DescribeConfigs, &sarama.DescribeConfigsRequest{Version: 2, Resources: []*sarama.ConfigResource{{
+// BrokerSetting reads one of a broker's settings, which takes a right on the cluster.
+func BrokerSetting(ctx context.Context, c *conn.Cluster, b *sarama.Broker, name string) (string, error) {
+	found, err := readSettings(conn.Send(ctx, c, b.Addr(), (*sarama.Broker).DescribeConfigs, &sarama.DescribeConfigsRequest{Version: 2, Resources: []*sarama.ConfigResource{{
 		Type: sarama.BrokerResource, Name: strconv.Itoa(int(b.ID())), ConfigNames: []string{name},
 	}}}))
-	return found[name]
+	return found[name], err
 }
 
 func readSettings(res *sarama.DescribeConfigsResponse, err error) (map[string]string, error) {

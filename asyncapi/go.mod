@@ -3,7 +3,7 @@ module github.com/lanebus/lanebus/asyncapi
 go 1.26.0
 
 require (
-	github.com/lanebus/lanebus v0.0.0-20270104102625-4ee0c1a70d7a
+	github.com/lanebus/lanebus v0.0.0-20270104114458-78ac978e99fb
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
 	github.com/swaggest/jsonschema-go v0.3.74
 	google.golang.org/protobuf v1.36.12

@@ -3,7 +3,7 @@ module github.com/lanebus/lanebus/claimcheck
 go 1.26.0
 
 require (
-	github.com/lanebus/lanebus v0.0.0-20270104102625-4ee0c1a70d7a
+	github.com/lanebus/lanebus v0.0.0-20270104114458-78ac978e99fb
 	gocloud.dev v0.51.0
 	golang.org/x/sync v0.25.0
 )

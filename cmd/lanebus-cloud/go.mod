@@ -3,10 +3,10 @@ module github.com/lanebus/lanebus/cmd/lanebus-cloud
 go 1.26.0
 
 require (
-	github.com/lanebus/lanebus v0.0.0-20270104102625-4ee0c1a70d7a
-	github.com/lanebus/lanebus/transports/gcppubsub v0.0.0-20270104102625-4ee0c1a70d7a
-	github.com/lanebus/lanebus/transports/kinesis v0.0.0-20270104102625-4ee0c1a70d7a
-	github.com/lanebus/lanebus/transports/sqs v0.0.0-20270104102625-4ee0c1a70d7a
+	github.com/lanebus/lanebus v0.0.0-20270104114458-78ac978e99fb
+	github.com/lanebus/lanebus/transports/gcppubsub v0.0.0-20270104114458-78ac978e99fb
+	github.com/lanebus/lanebus/transports/kinesis v0.0.0-20270104114458-78ac978e99fb
+	github.com/lanebus/lanebus/transports/sqs v0.0.0-20270104114458-78ac978e99fb
 )
 
 require (

@@ -3,7 +3,7 @@ module github.com/lanebus/lanebus/idempotency/redisinbox
 go 1.26.0
 
 require (
-	github.com/lanebus/lanebus v0.0.0-20270104102625-4ee0c1a70d7a
+	github.com/lanebus/lanebus v0.0.0-20270104114458-78ac978e99fb
 	github.com/redis/go-redis/v9 v9.24.1
 )
 

@@ -3,7 +3,7 @@ module github.com/lanebus/lanebus/store/gormstore
 go 1.26.0
 
 require (
-	github.com/lanebus/lanebus v0.0.0-20270104102625-4ee0c1a70d7a
+	github.com/lanebus/lanebus v0.0.0-20270104114458-78ac978e99fb
 	gorm.io/gorm v1.31.2
 )
 

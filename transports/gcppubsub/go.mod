@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	cloud.google.com/go/pubsub/v2 v2.10.0
 	github.com/googleapis/gax-go/v2 v2.27.1
-	github.com/lanebus/lanebus v0.0.0-20270104102625-4ee0c1a70d7a
+	github.com/lanebus/lanebus v0.0.0-20270104114458-78ac978e99fb
 	golang.org/x/sync v0.25.0
 	google.golang.org/api v0.319.0
 	google.golang.org/grpc v1.86.0

@@ -9,7 +9,7 @@ require (
 	github.com/aws/aws-sdk-go-v2/service/dynamodb v1.76.3
 	github.com/aws/aws-sdk-go-v2/service/kinesis v1.60.2
 	github.com/aws/smithy-go v1.32.0
-	github.com/lanebus/lanebus v0.0.0-20270104102625-4ee0c1a70d7a
+	github.com/lanebus/lanebus v0.0.0-20270104114458-78ac978e99fb
 	golang.org/x/sync v0.25.0
 )
 
